@@ -1,0 +1,68 @@
+package driver
+
+// A Source describes what a consumer or a browser reads.
+type Source struct {
+	Destination Destination
+
+	// Subscription is the name of a durable or shared subscription to a topic.
+	// It counts within the connection's client id, and shared non-durable
+	// subscriptions have names of their own, apart from durable ones.
+	Subscription    string
+	Durable, Shared bool
+
+	// Selector is a valid selector as the application wrote it, or empty.
+	Selector string
+
+	// NoLocal leaves out messages whose Origin is [Options.Origin].
+	NoLocal bool
+
+	// Match reports whether a message passes Selector and NoLocal; it is nil if
+	// all do. A driver delivers exactly the messages that pass, whether it asks
+	// Match or has the broker filter. Match may run in several goroutines.
+	Match func(*Message) bool
+
+	// Window is the most credit that will be outstanding. Zero means that the
+	// application takes one message at a time, and that no other should be
+	// taken from the broker meanwhile.
+	Window int
+}
+
+// A Tag identifies a delivery. The driver never uses one twice in a session.
+type Tag uint64
+
+// A Delivery is one message on its way to a consumer.
+type Delivery struct {
+	Message *Message
+	Tag     Tag
+
+	// Count is 1 for a first delivery, and at least 2 for a message that an
+	// application may have seen before.
+	Count int
+
+	// Seen is how many earlier deliveries surely reached an application, and is
+	// below Count. Only these lead to dead-lettering, so a driver leaves out
+	// what its broker counts for messages that were merely fetched ahead.
+	Seen int
+
+	// Err is set if the message could not be decoded. Message then holds what
+	// could be saved, with the raw bytes as its body, and jms dead-letters it.
+	Err error
+}
+
+// An Outcome is what becomes of a delivery.
+type Outcome uint8
+
+// The outcomes of a delivery.
+const (
+	// Accepted removes the message.
+	Accepted Outcome = iota
+	// Failed returns a message that the application saw; its count rises by one.
+	Failed
+	// Released returns a message that no application saw; its count stays.
+	Released
+	// Rejected removes the message by the broker's own dead-letter route.
+	// It is used only if [Info.Rejects] is set.
+	Rejected
+	// Expired removes a message whose time to live has run out.
+	Expired
+)

@@ -1,0 +1,19 @@
+package driver
+
+import "errors"
+
+// The errors that a driver wraps. Package jms exports the same values, and
+// documents what each means to an application.
+var (
+	ErrIllegalState       = errors.New("illegal state")
+	ErrInvalidDestination = errors.New("invalid destination")
+	ErrInvalidSelector    = errors.New("invalid selector")
+	ErrInvalidClientID    = errors.New("invalid client id")
+	ErrFormat             = errors.New("bad format")
+	ErrTooLarge           = errors.New("too large")
+	ErrSecurity           = errors.New("not authorised")
+	ErrNotSupported       = errors.New("not supported")
+	ErrRolledBack         = errors.New("rolled back")
+	ErrInDoubt            = errors.New("outcome in doubt")
+	ErrConnectionLost     = errors.New("connection lost")
+)

@@ -1,0 +1,32 @@
+package driver
+
+// Info describes the broker behind a connection, as the driver is configured.
+type Info struct {
+	// Product and Version name the broker, as far as it tells them.
+	Product, Version string
+
+	// MaxMessageSize is the broker's limit in bytes, or zero if it has none or
+	// does not tell. A driver refuses a larger message with [ErrTooLarge].
+	MaxMessageSize int
+
+	// Rejects is set if the broker has a dead-letter route of its own, which
+	// the outcome [Rejected] takes.
+	Rejects bool
+
+	// Differences declares the rows of the conformance catalogue that this
+	// backend does not meet in full.
+	Differences []Difference
+}
+
+// A Difference declares that one behaviour is weaker on a backend, or refused.
+type Difference struct {
+	// Row is the id of the behaviour in the catalogue, such as "tx.atomic".
+	Row string
+
+	// Unsupported is set if the behaviour is refused with [ErrNotSupported].
+	// Otherwise the suite checks the row's weaker guarantee.
+	Unsupported bool
+
+	// Reason gives the cause in the broker, in a sentence.
+	Reason string
+}

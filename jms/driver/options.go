@@ -1,0 +1,133 @@
+package driver
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/hashicorp/go-multierror"
+)
+
+// Options is what jms passes to every driver when it connects.
+type Options struct {
+	// ClientID, if set, is held by one connection at a time, across processes.
+	ClientID string
+
+	// Origin is the [Message.Origin] of what this connection publishes: the
+	// client id, or else a unique text that outlasts reconnections.
+	Origin string
+
+	// User and Password are empty if the application gave none.
+	User, Password string
+
+	// TLS is nil for a connection in the clear.
+	TLS *tls.Config
+
+	// Dialer opens a socket; nil means a [net.Dialer]. A driver opens all its
+	// sockets with [Options.Dial].
+	Dialer func(ctx context.Context, network, addr string) (net.Conn, error)
+
+	// Heartbeat is the interval of liveness checks. A driver ends a connection
+	// that has been silent for two or three of them.
+	Heartbeat time.Duration
+
+	// MaxMessageSize is the application's limit on the messages that it sends.
+	MaxMessageSize int
+
+	// Logger is never nil.
+	Logger *slog.Logger
+
+	// Notify passes a notice on to the application. It is never nil.
+	Notify func(Notice)
+}
+
+// A Notice is something that the application should know and no call returns.
+type Notice struct {
+	Kind   NoticeKind
+	Reason error
+}
+
+// A NoticeKind tells what a [Notice] is about.
+type NoticeKind uint8
+
+// The kinds of notice.
+const (
+	// Blocked says that the broker takes no messages for now.
+	Blocked NoticeKind = iota + 1
+	// Unblocked says that it takes them again.
+	Unblocked
+	// Warning reports harm outside any call, such as messages that the broker
+	// deleted before they were consumed.
+	Warning
+)
+
+// Dial opens a socket to addr, a host and port, and completes the TLS handshake
+// if o asks for one. A certificate that cannot be verified is [ErrSecurity].
+func (o Options) Dial(ctx context.Context, addr string) (net.Conn, error) {
+	dial := o.Dialer
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	raw, err := dial(ctx, "tcp", addr)
+	if err != nil || o.TLS == nil {
+		return raw, err
+	}
+	config := o.TLS.Clone()
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(addr)
+	}
+	conn := tls.Client(raw, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
+		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+			err = fmt.Errorf("%w: %w", ErrSecurity, err)
+		}
+		return nil, fmt.Errorf("TLS handshake: %w", err)
+	}
+	return conn, nil
+}
+
+// FirstHost calls connect for one host after another, and returns the first
+// connection made. Each host gets an equal share of the time that ctx has left,
+// so that a silent one does not hide the others. A host with no port gets port.
+func FirstHost(ctx context.Context, hosts []string, port string, connect func(ctx context.Context, addr string) (Conn, error)) (Conn, error) {
+	if len(hosts) == 0 {
+		return nil, errors.New("no host to connect to")
+	}
+	var failures *multierror.Error
+	for i, host := range hosts {
+		addr := WithPort(host, port)
+		attempt, cancel := share(ctx, len(hosts)-i)
+		conn, err := connect(attempt, addr)
+		cancel()
+		if err == nil {
+			return conn, nil
+		}
+		err = fmt.Errorf("%s: %w", addr, err)
+		if len(hosts) == 1 || ctx.Err() != nil || errors.Is(err, ErrInvalidClientID) {
+			return nil, err
+		}
+		failures = multierror.Append(failures, err)
+	}
+	return nil, failures
+}
+
+func share(ctx context.Context, among int) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok || among == 1 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, time.Until(deadline)/time.Duration(among))
+}
+
+// WithPort returns host as an address to dial, with port if it has none.
+func WithPort(host, port string) string {
+	if _, _, err := net.SplitHostPort(host); err == nil {
+		return host
+	}
+	return host + ":" + port
+}
