@@ -1,0 +1,15 @@
+// Package kafkawire speaks the Kafka protocol: metadata and administration, an
+// idempotent producer, a transactional one, a read-committed fetcher and the
+// calls of consumer groups. It uses kafka-go's message definitions over sockets
+// of its own, and changes none of kafka-go's global tables.
+//
+// Every call returns when its context ends, and soon after the [Client] does.
+// Moves of leaders and coordinators are followed inside the call.
+//
+// # Errors
+//
+// A broker's refusal matches its [kafka.Error] and, where one fits, a sentinel
+// of package driver: ErrSecurity, ErrTooLarge, or ErrInvalidDestination for a
+// topic that is missing or badly named. A call that fails because the client
+// has ended matches ErrConnectionLost.
+package kafkawire
