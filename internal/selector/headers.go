@@ -1,6 +1,10 @@
 package selector
 
-import "github.com/polyjms/polyjms/jms/driver"
+import (
+	"cmp"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
 
 // headers has the names that read a field of the message, not a property.
 var headers = map[string]operand{
@@ -11,7 +15,9 @@ var headers = map[string]operand{
 	"JMSPriority":      func(m *driver.Message) value { return integer(intKind, int64(m.Priority)) },
 	"JMSTimestamp":     func(m *driver.Message) value { return integer(longKind, m.Timestamp) },
 	"JMSExpiration":    func(m *driver.Message) value { return integer(longKind, m.Expiration) },
-	"JMSDeliveryTime":  func(m *driver.Message) value { return integer(longKind, m.DeliveryTime) },
+	"JMSDeliveryTime": func(m *driver.Message) value {
+		return integer(longKind, cmp.Or(m.DeliveryTime, m.Timestamp)) // with no delay, it is the time of the send
+	},
 	"JMSDeliveryMode": func(m *driver.Message) value {
 		if m.Persistent {
 			return textHeader("PERSISTENT")

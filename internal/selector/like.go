@@ -36,12 +36,12 @@ func compilePattern(source, escape string) (*pattern, error) {
 	for _, seg := range segments[1 : len(segments)-1] {
 		switch {
 		case len(seg) == 0:
-		case !slices.Contains(seg, anyChar):
-			p.middle = append(p.middle, textFinder(string(seg)))
-		case len(seg) <= MaxLikeSegment:
+		case len(seg) > MaxLikeSegment:
+			return nil, fmt.Errorf("the pattern has %d characters between two %% wildcards, and the limit is %d", len(seg), MaxLikeSegment)
+		case slices.Contains(seg, anyChar):
 			p.middle = append(p.middle, newWildSegment(seg).find)
 		default:
-			return nil, fmt.Errorf("the pattern has %d characters between two %%, and with a _ among them the limit is %d", len(seg), MaxLikeSegment)
+			p.middle = append(p.middle, textFinder(string(seg)))
 		}
 	}
 	return p, nil

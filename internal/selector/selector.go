@@ -23,8 +23,7 @@ const (
 	MaxDepth = 2000
 
 	// MaxLikeSegment is the most characters that a LIKE pattern may have between
-	// two % wildcards when one of them is the _ wildcard. It bounds the work done
-	// for each character of a value.
+	// two % wildcards. It bounds the work done for each character of a value.
 	MaxLikeSegment = 1024
 )
 
