@@ -1,0 +1,94 @@
+// Package brokertest gives tests the real brokers that devbroker runs.
+//
+// The names are "artemis", "classic", "rabbitmq" and "kafka". Tests of one
+// package must not crash a broker while others use it; "make test" runs one
+// package at a time.
+package brokertest
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const (
+	requireEnv   = "POLYJMS_REQUIRE_BROKERS" // "1" turns a missing broker into a failure
+	devbrokerEnv = "POLYJMS_DEVBROKER"       // the path of the devbroker binary
+)
+
+// Names lists the brokers.
+func Names() []string { return []string{"artemis", "classic", "rabbitmq", "kafka"} }
+
+// URL returns the named broker's URL, from JMS_<NAME>_URL. Without one it skips
+// the test, or fails it if POLYJMS_REQUIRE_BROKERS is 1.
+func URL(t testing.TB, name string) string {
+	t.Helper()
+	if !slices.Contains(Names(), name) {
+		t.Fatalf("unknown broker %q (the brokers are %s)", name, strings.Join(Names(), ", "))
+	}
+	return lookup(t, name, urlEnv(name))
+}
+
+// ArtemisAppURL is like URL for Artemis, with a user who lacks the manage permission.
+func ArtemisAppURL(t testing.TB) string {
+	t.Helper()
+	return lookup(t, "artemis", "JMS_ARTEMIS_APP_URL")
+}
+
+// ClassicOpenWireURL is like URL for Classic's OpenWire port, in the form that
+// Java clients take. The credentials are those of URL(t, "classic").
+func ClassicOpenWireURL(t testing.TB) string {
+	t.Helper()
+	return lookup(t, "classic", "JMS_CLASSIC_OPENWIRE_URL")
+}
+
+func urlEnv(name string) string { return "JMS_" + strings.ToUpper(name) + "_URL" }
+
+func lookup(t testing.TB, name, variable string) string {
+	t.Helper()
+	url := os.Getenv(variable)
+	if url == "" {
+		missing := fmt.Sprintf(`needs %s, but %s is not set: run "make test", or eval "$(go run ./cmd/devbroker up %s)"`, name, variable, name)
+		if os.Getenv(requireEnv) == "1" {
+			t.Fatal(missing)
+		}
+		t.Skip(missing)
+	}
+	return url
+}
+
+// CanCrash reports whether Crash and Ctl can work: whether POLYJMS_DEVBROKER
+// names the devbroker binary that started the brokers.
+func CanCrash() bool { return os.Getenv(devbrokerEnv) != "" }
+
+// Crash kills the named broker as kill -9 does, and returns once it is ready
+// again, with the same address and data. Allow it two minutes: if ctx ends
+// first, the broker may stay down.
+func Crash(ctx context.Context, name string) error {
+	_, err := devbroker(ctx, "crash", name)
+	return err
+}
+
+// Ctl runs rabbitmqctl against the RabbitMQ node and returns its standard output.
+func Ctl(ctx context.Context, args ...string) (string, error) {
+	return devbroker(ctx, append([]string{"rabbitmqctl"}, args...)...)
+}
+
+func devbroker(ctx context.Context, args ...string) (string, error) {
+	if !CanCrash() {
+		return "", fmt.Errorf("devbroker %s: %s does not name the devbroker binary", args[0], devbrokerEnv)
+	}
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, os.Getenv(devbrokerEnv), args...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("devbroker %s: %w\n%s", strings.Join(args, " "), err, &stderr)
+	}
+	return string(out), err
+}

@@ -1,0 +1,44 @@
+package devbroker
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// A process is one that devbroker started, as the leader of its own group.
+// Pids are reused, so it is known by its pid and its start time together.
+type process struct {
+	PID     int    `json:"pid"`
+	Started string `json:"started"`
+}
+
+func (p process) alive() bool {
+	return p.PID > 1 && p.Started != "" && startTime(p.PID) == p.Started
+}
+
+// kill ends p's group as kill -9 does, and waits until p has let go of its
+// ports and files. It does nothing if the pid is now another process's.
+func (p process) kill(ctx context.Context) error {
+	if !p.alive() {
+		return nil
+	}
+	if err := killGroup(p.PID); err != nil && p.alive() {
+		return fmt.Errorf("kill process %d: %w", p.PID, err)
+	}
+	for p.alive() {
+		if err := sleep(ctx, 20*time.Millisecond); err != nil {
+			return fmt.Errorf("wait for process %d to end: %w", p.PID, err)
+		}
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

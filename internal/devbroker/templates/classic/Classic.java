@@ -1,0 +1,39 @@
+import java.io.File;
+import java.util.Map;
+import java.util.Set;
+import org.apache.activemq.broker.BrokerPlugin;
+import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.region.policy.PolicyEntry;
+import org.apache.activemq.broker.region.policy.PolicyMap;
+import org.apache.activemq.security.SimpleAuthenticationPlugin;
+
+/** Runs ActiveMQ Classic on KahaDB, with delay and priority, which are off by default. */
+public class Classic {
+    public static void main(String[] args) throws Exception {
+        BrokerService broker = new BrokerService();
+        broker.setBrokerName("devbroker");
+        broker.setDataDirectoryFile(new File("data"));
+        broker.setUseJmx(false);
+        broker.setSchedulerSupport(true);
+        broker.getSystemUsage().getMemoryUsage().setPercentOfJvmHeap(70);
+
+        PolicyEntry policy = new PolicyEntry();
+        policy.setPrioritizedMessages(true);
+        PolicyMap policies = new PolicyMap();
+        policies.setDefaultEntry(policy);
+        broker.setDestinationPolicy(policies);
+
+        SimpleAuthenticationPlugin users = new SimpleAuthenticationPlugin();
+        users.setUserPasswords(Map.of("{{.Admin.Name}}", "{{.Admin.Password}}"));
+        users.setUserGroups(Map.of("{{.Admin.Name}}", Set.of()));
+        broker.setPlugins(new BrokerPlugin[] {users});
+
+        // Connectors open in this order, and devbroker waits for the last.
+        String limits = "maximumConnections=1000&wireFormat.maxFrameSize=104857600";
+        broker.addConnector("tcp://127.0.0.1:{{.Ports.openwire}}?" + limits);
+        broker.addConnector("amqp://127.0.0.1:{{.Ports.amqp}}?transport.transformer=jms&" + limits);
+
+        broker.start();
+        broker.waitUntilStopped();
+    }
+}
