@@ -1,0 +1,75 @@
+package claims
+
+// An Op says what a [Command] does.
+type Op string
+
+// The operations on one group, which do nothing if it is not open.
+const (
+	// Claim grants the writer the first Want of Offsets that are free, and takes
+	// it out of Line if it got any. It then joins Line if it got fewer than
+	// Credit. With Overtake, those ahead of it lose their places.
+	Claim Op = "claim"
+	// Unwait takes the writer out of Line.
+	Unwait Op = "unwait"
+	// Ack settles the messages of Spans. In a transaction it locks them until
+	// the marker, which settles or unlocks them. Like Fail and Release it does
+	// nothing unless the writer holds them all.
+	Ack Op = "ack"
+	// Fail frees the messages of Spans, which an application has seen.
+	Fail Op = "fail"
+	// Release frees the messages of Spans, which no application has seen.
+	Release Op = "release"
+	// Skip settles Spans, which hold nothing to deliver, except for the messages
+	// that are held or locked.
+	Skip Op = "skip"
+)
+
+// The operations on the whole destination.
+const (
+	// Create records that the driver made the data topic. With Reset it took the
+	// place of an earlier one, about which everything is forgotten.
+	Create Op = "create"
+	// Open starts Group at offset At, unless it is open or was lately dropped.
+	Open Op = "open"
+	// Drop ends Group.
+	Drop Op = "drop"
+	// Pin keeps the data from offset At on for the writer, in place of its
+	// earlier pin.
+	Pin Op = "pin"
+	// Unpin removes the writer's pin.
+	Unpin Op = "unpin"
+	// Trim gives up the data below offset At, as far as nobody needs it.
+	Trim Op = "trim"
+)
+
+// A Command is the content of a state record.
+type Command struct {
+	Op       Op      `json:"op"`
+	Group    string  `json:"group,omitempty"` // empty for a queue
+	Offsets  []int64 `json:"offsets,omitempty"`
+	Spans    []Span  `json:"spans,omitempty"`
+	Want     int     `json:"want,omitempty"`
+	Credit   int     `json:"credit,omitempty"`
+	Line     string  `json:"line,omitempty"` // consumers with one selector wait in one line
+	Overtake bool    `json:"overtake,omitempty"`
+	At       int64   `json:"at,omitempty"`
+	Reset    bool    `json:"reset,omitempty"`
+}
+
+// A Result is what came of a command.
+type Result struct {
+	OK      bool    // false if the command was refused, and did nothing
+	Granted []Grant // by a Claim
+}
+
+// A Grant is a claim won, with the history of its message.
+type Grant struct {
+	Offset int64
+	Returns
+}
+
+// Returns counts the times that a message came back.
+type Returns struct {
+	Failed int `json:"failed,omitempty"` // after an application saw it
+	Lost   int `json:"lost,omitempty"`   // because its holder was evicted
+}

@@ -1,0 +1,194 @@
+package record
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/internal/values"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Decode gives the message that r holds, which shares no memory with r. If it
+// fails, with [driver.ErrFormat], the message holds what could be read, with
+// the record's value as a bytes body.
+func Decode(r kafkawire.Record, from driver.Destination) (*driver.Message, error) {
+	m, err := DecodeHeaders(r, from)
+	if err == nil {
+		err = decodeBody(&m.Body, r.Value)
+	}
+	if err != nil {
+		m.Body = driver.Body{Kind: driver.BytesBody, Data: bytes.Clone(r.Value)}
+	}
+	return m, err
+}
+
+// DecodeHeaders is [Decode] without the content of the body, for selectors and
+// for ordering.
+func DecodeHeaders(r kafkawire.Record, from driver.Destination) (*driver.Message, error) {
+	d := decoder{m: &driver.Message{
+		Destination: from,
+		GroupID:     printable(r.Key),
+		Timestamp:   max(r.Timestamp, 0),
+		Priority:    defaultPriority,
+		Persistent:  true,
+	}}
+	if r.Value != nil {
+		d.m.Body.Kind = driver.BytesBody
+	}
+	for _, h := range r.Headers {
+		if h.Key == versionHeader && string(h.Value) != version {
+			d.err = fmt.Errorf("%w: the record has version %.20q and this release reads version %s", driver.ErrFormat, h.Value, version)
+		}
+	}
+	known := d.err == nil
+	for _, h := range r.Headers {
+		name, isProperty := propertyName(h.Key)
+		if isProperty || !known {
+			d.property(name, h.Value)
+		} else if err := d.field(h.Key, h.Value); err != nil {
+			d.err = cmp.Or(d.err, fmt.Errorf("%w: header %s: %w", driver.ErrFormat, h.Key, err))
+		}
+	}
+	d.applyTypes()
+	return d.m, d.err
+}
+
+type decoder struct {
+	m     *driver.Message
+	types map[string]values.Type
+	err   error // the first
+}
+
+// printable gives bytes from other software as text: themselves if they are
+// UTF-8, and otherwise in base64.
+func printable(b []byte) string {
+	if utf8.Valid(b) {
+		return string(b)
+	}
+	return "base64:" + base64.StdEncoding.EncodeToString(b)
+}
+
+func (d *decoder) property(name string, value []byte) {
+	if name == "" || len(name) > maxNameLength || !utf8.ValidString(name) {
+		return
+	}
+	if d.m.Properties == nil {
+		d.m.Properties = map[string]any{}
+	}
+	d.m.Properties[name] = printable(value)
+}
+
+func (d *decoder) applyTypes() {
+	for name, t := range d.types {
+		text, present := d.m.Properties[name].(string)
+		if !present {
+			continue
+		}
+		v, err := values.Parse(t, text)
+		if t == values.Null || t == values.Char || t == values.Bytes {
+			err = fmt.Errorf("%w: no property has the type %s", driver.ErrFormat, t)
+		}
+		if err != nil {
+			d.err = cmp.Or(d.err, fmt.Errorf("property %q: %w", name, err))
+			continue
+		}
+		d.m.Properties[name] = v
+	}
+}
+
+// field reads one of the driver's headers. Those that it does not know belong
+// to native destinations or to a later release, and change nothing.
+func (d *decoder) field(name string, value []byte) error {
+	m, text := d.m, printable(value)
+	switch name {
+	case idHeader:
+		if m.ID = text; text != "" && !strings.HasPrefix(text, "ID:") {
+			m.ID = "ID:" + text
+		}
+	case correlationIDHeader:
+		m.CorrelationID = text
+	case typeHeader:
+		m.Type = text
+	case originHeader:
+		m.Origin = text
+	case contentTypeHeader:
+		m.Body.ContentType = text
+	case timestampHeader:
+		return number(&m.Timestamp, text, math.MaxInt64)
+	case expirationHeader:
+		return number(&m.Expiration, text, math.MaxInt64)
+	case deliveryTimeHeader:
+		return number(&m.DeliveryTime, text, math.MaxInt64)
+	case priorityHeader:
+		return number(&m.Priority, text, maxPriority)
+	case typesHeader:
+		return json.Unmarshal(value, &d.types)
+	case modeHeader:
+		if text != persistent && text != nonPersistent {
+			return fmt.Errorf("%.40q is neither %s nor %s", text, persistent, nonPersistent)
+		}
+		m.Persistent = text == persistent
+	case replyToHeader:
+		var ok bool
+		if m.ReplyTo, ok = driver.ParseDestination(text); !ok {
+			return fmt.Errorf("%.40q is not of the form queue:NAME or topic:NAME", text)
+		}
+	case bodyHeader:
+		kind := slices.Index(bodyNames[:], text)
+		if kind < 0 {
+			return fmt.Errorf("%.40q is not one of %s", text, strings.Join(bodyNames[:], ", "))
+		}
+		m.Body.Kind = driver.BodyKind(kind)
+	}
+	return nil
+}
+
+func number[T int64 | uint8](to *T, text string, most T) error {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 || n > int64(most) {
+		return fmt.Errorf("%.40q is not a whole number from 0 to %d", text, most)
+	}
+	*to = T(n)
+	return nil
+}
+
+func decodeBody(b *driver.Body, value []byte) (err error) {
+	if b.Kind != driver.ObjectBody {
+		b.ContentType = ""
+	}
+	switch b.Kind {
+	case driver.NoBody:
+		if len(value) > 0 {
+			return badBody(errors.New("the record has a value"))
+		}
+	case driver.TextBody:
+		if !utf8.Valid(value) {
+			return badBody(errors.New("the value is not UTF-8"))
+		}
+		b.Text = string(value)
+	case driver.BytesBody:
+		b.Data = bytes.Clone(value)
+	case driver.ObjectBody:
+		b.Data = bytes.Clone(value)
+		b.ContentType = cmp.Or(b.ContentType, "application/octet-stream")
+	case driver.MapBody:
+		b.Map, err = values.DecodeMap(value)
+	case driver.StreamBody:
+		b.Stream, err = values.DecodeStream(value)
+	}
+	return err
+}
+
+func badBody(why error) error {
+	return fmt.Errorf("%w: header %s does not fit: %w", driver.ErrFormat, bodyHeader, why)
+}

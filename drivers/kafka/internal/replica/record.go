@@ -1,0 +1,69 @@
+package replica
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Version is the version of the records and snapshots that this release
+// writes, and of the rules by which it applies them. Any change to a [Machine]
+// that could make two releases disagree about one log needs a new version.
+const Version = 1
+
+// An Owner names one writer of a log, for as long as it follows that log.
+type Owner string
+
+// A Record is one entry of a log. One of the fields after Seq is set, or none
+// in a record that only shows that its writer lives.
+type Record[C any] struct {
+	Version int   `json:"v"`
+	By      Owner `json:"by"`
+	Seq     int64 `json:"n,omitempty"` // lets the writer recognise its record
+
+	Do       *C      `json:"do,omitempty"`
+	Probe    Owner   `json:"probe,omitempty"` // asks that owner to write something
+	Expire   *Expiry `json:"expire,omitempty"`
+	Leave    bool    `json:"leave,omitempty"`
+	Snapshot *Part   `json:"snapshot,omitempty"`
+}
+
+// An Expiry evicts an owner, unless it has written since offset Last.
+type Expiry struct {
+	Owner Owner `json:"owner"`
+	Last  int64 `json:"last"`
+}
+
+// Encode gives the value of the Kafka record that holds r.
+func (r Record[C]) Encode() []byte {
+	r.Version = Version
+	return mustMarshal(r)
+}
+
+// Decode reads what [Record.Encode] gives. It fails with
+// [driver.ErrNotSupported] for another version, past which nobody may read, and
+// with [driver.ErrFormat] for what is no record at all, which everybody skips.
+func Decode[C any](value []byte) (Record[C], error) {
+	var r Record[C]
+	err := json.Unmarshal(value, &r)
+	switch {
+	case r.Version != 0 && r.Version != Version:
+		return Record[C]{}, fmt.Errorf("%w: a state record has version %d and this release reads version %d: upgrade it",
+			driver.ErrNotSupported, r.Version, Version)
+	case err != nil:
+		return Record[C]{}, fmt.Errorf("%w: not a state record: %w", driver.ErrFormat, err)
+	case r.Version == 0 || r.By == "":
+		return Record[C]{}, fmt.Errorf("%w: not a state record: it has no version or no writer", driver.ErrFormat)
+	}
+	return r, nil
+}
+
+// mustMarshal is for our own types, which hold nothing that JSON refuses.
+func mustMarshal(v any) []byte {
+	data, err := json.Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	return data
+}
