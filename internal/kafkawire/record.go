@@ -30,7 +30,25 @@ type Record struct {
 	Timestamp  int64 // milliseconds of the Unix clock; zero produces the present time
 	Key, Value []byte
 	Headers    []Header
+	Txn        Txn // set in fetched records, ignored in produced ones
 }
+
+// A Txn ties a fetched record to a transaction. It is zero outside one.
+type Txn struct {
+	Producer int64 // a producer has one transaction open at a time
+	Part     TxnPart
+}
+
+// A TxnPart is the part that a record plays in a transaction.
+type TxnPart uint8
+
+// The parts of a transaction. Only [ReadUncommitted] shows the markers.
+const (
+	NoTxn     TxnPart = iota
+	InTxn             // written in the producer's open transaction
+	TxnCommit         // the marker that commits it
+	TxnAbort          // the marker that aborts it
+)
 
 // Size is an upper bound on the bytes of a batch that holds r alone, which is
 // what a topic's max.message.bytes limits.

@@ -1,0 +1,243 @@
+package kafkawire
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/segmentio/kafka-go/compress"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Places in a record batch of format 2.
+const (
+	lengthAt        = 8
+	lengthEnd       = 12
+	magicAt         = 16
+	checksumAt      = 17
+	attributesAt    = 21
+	batchHeaderSize = 61
+)
+
+// The attributes of a batch.
+const (
+	codecMask        = 0x07
+	logAppendTimeBit = 0x08
+	transactionalBit = 0x10
+	controlBit       = 0x20
+)
+
+const (
+	// batchLimit is the size at which a batch is closed: half of what a stock
+	// topic accepts.
+	batchLimit = 512 << 10
+	// inflatedLimit bounds what one compressed batch may grow to.
+	inflatedLimit = 256 << 20
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// An identity is what a broker knows a producer by.
+type identity struct {
+	id    int64
+	epoch int16
+}
+
+// nextSequence advances a sequence number, which wraps to zero.
+func nextSequence(sequence int32, records int) int32 {
+	return int32((int64(sequence) + int64(records)) & math.MaxInt32)
+}
+
+// fitting counts the leading records that make a batch within limit: one at least.
+func fitting(records []Record, limit int) int {
+	size := batchHeaderSize
+	for i := range records {
+		if size += records[i].sizeInBatch(); size > limit && i > 0 {
+			return i
+		}
+	}
+	return len(records)
+}
+
+func encodeBatch(records []Record, by identity, sequence int32, attributes uint16) []byte {
+	size, first, latest := batchHeaderSize, records[0].Timestamp, records[0].Timestamp
+	for i := range records {
+		size += records[i].sizeInBatch()
+		latest = max(latest, records[i].Timestamp)
+	}
+	be := binary.BigEndian
+	b := make([]byte, lengthEnd, size)
+	b = be.AppendUint32(b, math.MaxUint32) // no leader epoch
+	b = append(b, 2, 0, 0, 0, 0)           // the format, and room for the checksum
+	b = be.AppendUint16(b, attributes)
+	b = be.AppendUint32(b, uint32(len(records)-1))
+	b = be.AppendUint64(b, uint64(first))
+	b = be.AppendUint64(b, uint64(latest))
+	b = be.AppendUint64(b, uint64(by.id))
+	b = be.AppendUint16(b, uint16(by.epoch))
+	b = be.AppendUint32(b, uint32(sequence))
+	b = be.AppendUint32(b, uint32(len(records)))
+	var body []byte
+	for i, r := range records {
+		body = append(body[:0], 0) // no attributes
+		body = binary.AppendVarint(body, r.Timestamp-first)
+		body = binary.AppendVarint(body, int64(i))
+		body = appendVarBytes(appendVarBytes(body, r.Key), r.Value)
+		body = binary.AppendVarint(body, int64(len(r.Headers)))
+		for _, h := range r.Headers {
+			body = append(binary.AppendVarint(body, int64(len(h.Key))), h.Key...)
+			body = appendVarBytes(body, h.Value)
+		}
+		b = appendVarBytes(b, body)
+	}
+	be.PutUint32(b[lengthAt:], uint32(len(b)-lengthEnd))
+	be.PutUint32(b[checksumAt:], crc32.Checksum(b[attributesAt:], castagnoli))
+	return b
+}
+
+func appendVarBytes(b, v []byte) []byte {
+	if v == nil {
+		return binary.AppendVarint(b, -1)
+	}
+	return append(binary.AppendVarint(b, int64(len(v))), v...)
+}
+
+// A batch is a record batch whose records are still encoded.
+type batch struct {
+	first, last         int64 // offsets; compaction may have removed either record
+	firstTime, lastTime int64
+	producer            int64
+	attributes          int16
+	count               int32
+	payload             []byte
+}
+
+func parseBatch(b []byte) (batch, error) {
+	if b[magicAt] != 2 {
+		return batch{}, fmt.Errorf("%w: record format %d, from before Kafka 0.11", driver.ErrNotSupported, b[magicAt])
+	}
+	if len(b) < batchHeaderSize || binary.BigEndian.Uint32(b[checksumAt:]) != crc32.Checksum(b[attributesAt:], castagnoli) {
+		return batch{}, errors.New("the checksum is wrong")
+	}
+	r := reader{b: b[attributesAt:]}
+	h := batch{first: int64(binary.BigEndian.Uint64(b)), attributes: r.int16()}
+	h.last = h.first + int64(r.int32())
+	h.firstTime, h.lastTime, h.producer = r.int64(), r.int64(), r.int64()
+	r.take(6) // epoch and sequence
+	h.count, h.payload = r.int32(), r.b
+	return h, nil
+}
+
+// appendRecords decodes the records of h from an offset onward.
+func (h batch) appendRecords(records []Record, from int64) ([]Record, error) {
+	payload, err := h.inflate()
+	if err != nil {
+		return nil, err
+	}
+	all := reader{b: payload}
+	for range all.count(int64(h.count)) {
+		r := reader{b: all.varBytes()}
+		r.take(1) // attributes
+		record := Record{Timestamp: h.firstTime + r.varint(), Offset: h.first + r.varint(), Key: r.varBytes(), Value: r.varBytes()}
+		if h.attributes&transactionalBit != 0 {
+			record.Txn = Txn{h.producer, InTxn}
+		}
+		if h.attributes&logAppendTimeBit != 0 {
+			record.Timestamp = h.lastTime
+		}
+		if n := r.count(r.varint()); n > 0 && record.Offset >= from {
+			record.Headers = make([]Header, n)
+			for i := range record.Headers {
+				record.Headers[i] = Header{Key: string(r.varBytes()), Value: r.varBytes()}
+			}
+		}
+		if r.err != nil {
+			return nil, r.err
+		}
+		if record.Offset >= from {
+			records = append(records, record)
+		}
+	}
+	return records, all.err
+}
+
+func (h batch) inflate() ([]byte, error) {
+	kind := compress.Compression(h.attributes & codecMask)
+	if kind == compress.None || h.count == 0 {
+		return h.payload, nil
+	}
+	codec := kind.Codec()
+	if codec == nil {
+		return nil, fmt.Errorf("%w: compression codec %d", driver.ErrNotSupported, kind)
+	}
+	r := codec.NewReader(bytes.NewReader(h.payload))
+	defer r.Close()
+	payload, err := io.ReadAll(io.LimitReader(r, inflatedLimit+1))
+	if len(payload) > inflatedLimit {
+		return nil, fmt.Errorf("%w: it inflates to more than %d MiB", driver.ErrTooLarge, inflatedLimit>>20)
+	}
+	return payload, about(err, "inflate %v", kind)
+}
+
+// marker reads a control batch, whose key is a version and a type. The part is
+// NoTxn if compaction has emptied the batch, or it is of another type.
+func (h batch) marker() (Record, error) {
+	records, err := h.appendRecords(nil, h.first)
+	if len(records) == 0 || len(records[0].Key) < 4 {
+		return Record{}, err
+	}
+	marker := Record{Offset: records[0].Offset, Timestamp: records[0].Timestamp}
+	switch binary.BigEndian.Uint16(records[0].Key[2:]) {
+	case 0:
+		marker.Txn = Txn{h.producer, TxnAbort}
+	case 1:
+		marker.Txn = Txn{h.producer, TxnCommit}
+	}
+	return marker, nil
+}
+
+// decodeBatches reads the whole batches in b, which may end in part of one. It
+// leaves out records below from and the aborted transactions, and
+// gives the offset after the last batch that it read, also with an error.
+func decodeBatches(b []byte, from int64, level Isolation, aborted []abortedTxn) (records []Record, next int64, err error) {
+	slices.SortFunc(aborted, func(a, b abortedTxn) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+	aborting := map[int64]bool{}
+	next = from
+	for len(b) > magicAt {
+		size := lengthEnd + int64(binary.BigEndian.Uint32(b[lengthAt:]))
+		if size > int64(len(b)) {
+			break
+		}
+		h, err := parseBatch(b[:max(size, magicAt+1)])
+		for err == nil && len(aborted) > 0 && aborted[0].FirstOffset <= h.last {
+			aborting[aborted[0].ProducerID] = true
+			aborted = aborted[1:]
+		}
+		more := records
+		switch {
+		case err != nil:
+		case h.attributes&controlBit != 0:
+			var marker Record
+			if marker, err = h.marker(); marker.Txn.Part == TxnAbort {
+				delete(aborting, h.producer)
+			}
+			if level == ReadUncommitted && marker.Txn.Part != NoTxn && marker.Offset >= next {
+				more = append(records, marker)
+			}
+		case h.attributes&transactionalBit == 0 || !aborting[h.producer]:
+			more, err = h.appendRecords(records, next)
+		}
+		if err != nil {
+			return records, next, fmt.Errorf("the record batch at offset %d cannot be read: %w", next, err)
+		}
+		records, next, b = more, max(next, h.last+1), b[size:]
+	}
+	return records, next, nil
+}

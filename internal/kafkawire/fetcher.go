@@ -1,0 +1,232 @@
+package kafkawire
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/fetch"
+)
+
+// An Isolation says which records a [Fetcher] reads.
+type Isolation int8
+
+// The isolation levels.
+const (
+	ReadUncommitted Isolation = iota // all up to the high watermark, markers too
+	ReadCommitted                    // up to the last stable offset, without markers and aborted records
+)
+
+// answerLimit bounds the records in one answer, beyond its first batch.
+const answerLimit = 16 << 20
+
+// A Position is where to read.
+type Position struct {
+	TopicPartition
+	Offset int64
+}
+
+// A Fetched is what one partition gave.
+type Fetched struct {
+	TopicPartition
+	Records []Record // none is below the offset asked
+	Next    int64    // where to go on: past markers, aborted records and emptied batches
+
+	LogStart, LastStable, HighWatermark int64
+
+	// Err matches kafka.OffsetOutOfRange (LogStart and HighWatermark are then
+	// set), driver.ErrInvalidDestination if the topic is gone, and so on. There
+	// are no records with it.
+	Err error
+}
+
+// A Fetcher reads partitions. Its calls must not overlap. It needs no closing.
+type Fetcher struct {
+	client   *Client
+	level    Isolation
+	maxBytes int32
+	wake     signal
+	polls    map[string]poll // by broker
+	turn     int
+}
+
+// A poll is a request that may be waiting at a broker.
+type poll struct {
+	from []Position
+	call *call
+}
+
+// NewFetcher does no I/O. A fetch brings about maxBytes for each partition
+// (zero: 1 MiB), and one batch at least from one of them.
+func (c *Client) NewFetcher(level Isolation, maxBytes int) *Fetcher {
+	return &Fetcher{client: c, level: level, maxBytes: int32(cmp.Or(maxBytes, 1<<20)), wake: newSignal(), polls: map[string]poll{}}
+}
+
+// Fetch reads from the positions, waiting up to wait for something to read.
+//
+// With no wait it answers for every position, in order, as of now. With a wait
+// it returns when the first leader answers, for that leader's partitions in the
+// order asked. The other requests stay open for a next call with the same
+// positions, as does one whose ctx ended, so cancelling is cheap.
+func (f *Fetcher) Fetch(ctx context.Context, wait time.Duration, from ...Position) ([]Fetched, error) {
+	if len(from) == 0 {
+		return nil, f.client.sleep(ctx, wait)
+	}
+	got := map[TopicPartition]Fetched{}
+	err := f.client.retry(ctx, func() error {
+		rest := slices.DeleteFunc(slices.Clone(from), func(p Position) bool { _, ok := got[p.TopicPartition]; return ok })
+		err := f.attempt(ctx, wait, rest, got)
+		if wait > 0 && len(got) > 0 {
+			return nil // one partition's trouble does not hold up the others
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	results := make([]Fetched, 0, len(got))
+	for _, p := range from {
+		if r, ok := got[p.TopicPartition]; ok {
+			results = append(results, r)
+		}
+	}
+	return results, nil
+}
+
+// attempt adds to got what is final, and returns what may be worth another try.
+func (f *Fetcher) attempt(ctx context.Context, wait time.Duration, from []Position, got map[TopicPartition]Fetched) (failure error) {
+	c := f.client
+	led := map[string][]Position{}
+	for _, p := range from {
+		switch addr, err := c.leader(ctx, p.TopicPartition); {
+		case err == nil:
+			led[addr] = append(led[addr], p)
+		case Transient(err) || ctx.Err() != nil || c.Err() != nil:
+			failure = err
+		default:
+			got[p.TopicPartition] = Fetched{TopicPartition: p.TopicPartition, Next: p.Offset, Err: err}
+		}
+	}
+	if wait > 0 && len(got) > 0 {
+		return nil
+	}
+	maps.DeleteFunc(f.polls, func(addr string, p poll) bool { return wait == 0 || !slices.Equal(p.from, led[addr]) })
+	for addr, from := range led {
+		if _, open := f.polls[addr]; open {
+			continue
+		}
+		k, err := c.send(ctx, addr, f.request(wait, from), wait, f.wake)
+		if err != nil {
+			failure = f.doubt(from, err)
+			continue
+		}
+		f.polls[addr] = poll{from, k}
+	}
+	for answered := false; len(f.polls) > 0; {
+		for addr, p := range f.polls {
+			if p.call.ended() {
+				delete(f.polls, addr)
+				answered, failure = true, cmp.Or(f.collect(ctx, p, got), failure)
+			}
+		}
+		if len(f.polls) == 0 || answered && wait > 0 {
+			break
+		}
+		select {
+		case <-f.wake:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return failure
+}
+
+func (f *Fetcher) doubt(from []Position, err error) error {
+	for _, p := range from {
+		f.client.doubtLeader(p.Topic, err)
+	}
+	return err
+}
+
+func (f *Fetcher) request(wait time.Duration, from []Position) *fetch.Request {
+	const noSession = -1
+	req := &fetch.Request{
+		ReplicaID: -1, MaxWaitTime: millis(wait), MinBytes: 1, MaxBytes: max(answerLimit, f.maxBytes),
+		IsolationLevel: int8(f.level), SessionEpoch: noSession,
+	}
+	// Only the first partition with records may exceed the limits, so they take turns.
+	f.turn++
+	for i := range from {
+		p := from[(i+f.turn)%len(from)]
+		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != p.Topic {
+			req.Topics = append(req.Topics, fetch.RequestTopic{Topic: p.Topic})
+		}
+		t := &req.Topics[len(req.Topics)-1]
+		t.Partitions = append(t.Partitions, fetch.RequestPartition{
+			Partition: p.Partition, CurrentLeaderEpoch: -1, FetchOffset: p.Offset, LogStartOffset: -1, PartitionMaxBytes: f.maxBytes,
+		})
+	}
+	return req
+}
+
+func (f *Fetcher) collect(ctx context.Context, p poll, got map[TopicPartition]Fetched) (failure error) {
+	var res fetchResponse
+	if err := cmp.Or(p.call.await(ctx, &res), refusal(res.ErrorCode, "")); err != nil {
+		return f.doubt(p.from, err)
+	}
+	answers := map[TopicPartition]fetchPartition{}
+	for _, t := range res.Topics {
+		for _, answer := range t.Partitions {
+			answers[TopicPartition{t.Name, answer.Partition}] = answer
+		}
+	}
+	for _, at := range p.from {
+		answer, ok := answers[at.TopicPartition]
+		if !ok { // a throttled client gets an empty answer
+			failure = kafka.ThrottlingQuotaExceeded
+			continue
+		}
+		r, err := f.interpret(ctx, at, answer)
+		if err != nil {
+			failure = f.doubt([]Position{at}, about(err, "read %v", at.TopicPartition))
+			continue
+		}
+		r.Err = about(r.Err, "read %v", at.TopicPartition)
+		got[at.TopicPartition] = r
+	}
+	return failure
+}
+
+// interpret returns an error only if the answer is not final.
+func (f *Fetcher) interpret(ctx context.Context, at Position, answer fetchPartition) (Fetched, error) {
+	r := Fetched{
+		TopicPartition: at.TopicPartition, Next: at.Offset, Err: refusal(answer.ErrorCode, ""),
+		LogStart: answer.LogStart, LastStable: answer.LastStable, HighWatermark: answer.HighWatermark,
+	}
+	switch {
+	case r.Err == nil:
+		if r.Records, r.Next, r.Err = decodeBatches(answer.Batches, at.Offset, f.level, answer.Aborted); r.Next > at.Offset {
+			r.Err = nil // a bad batch is reported when it comes first
+		}
+	case Transient(r.Err):
+		return r, r.Err
+	case errors.Is(r.Err, kafka.OffsetOutOfRange):
+		for mark, offset := range map[Mark]*int64{LogStart: &r.LogStart, LastStable: &r.LastStable, HighWatermark: &r.HighWatermark} {
+			found, err := f.client.Offsets(ctx, mark, at.TopicPartition)
+			if errors.Is(err, kafka.UnknownTopicOrPartition) {
+				return r, kafka.UnknownTopicOrPartition // the next attempt finds it gone
+			} else if err != nil {
+				return r, err
+			}
+			*offset = found[0]
+		}
+		if r.LogStart <= at.Offset && at.Offset <= r.HighWatermark {
+			return r, kafka.OffsetNotAvailable // a new leader had not caught up
+		}
+	}
+	return r, nil
+}

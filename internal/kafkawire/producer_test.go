@@ -1,0 +1,152 @@
+package kafkawire_test
+
+import (
+	"errors"
+	"math/rand/v2"
+	"reflect"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+
+	wire "github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/internal/kafkawire/kafkatest"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func TestRecordsArriveAsWritten(t *testing.T) {
+	ctx, c, p := kafkatest.Context(t), kafkatest.Connect(t, wire.Config{}), kafkatest.Topic(t, 1, "retention.ms", "-1")[0]
+	want := []wire.Record{
+		{Offset: 0, Timestamp: 1700000000123},
+		{Offset: 1, Timestamp: 1700000000000, Key: []byte{}, Value: []byte{}},
+		{Offset: 2, Timestamp: 5, Key: []byte("k"), Value: []byte("v"), Headers: []wire.Header{{Key: "null"}, {Key: "", Value: []byte{}}, {Key: "h", Value: []byte{0, 255}}}},
+	}
+	producer := c.NewProducer()
+	for _, r := range want {
+		offset, err := producer.ProduceSync(ctx, p, r)
+		if check(t, err); offset != r.Offset {
+			t.Fatalf("offset %d, want %d", offset, r.Offset)
+		}
+	}
+	if got := kafkatest.ReadAll(t, c, p, wire.ReadCommitted); !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestBreakingSocketsNeitherLosesNorRepeatsNorReorders(t *testing.T) {
+	var network kafkatest.Network
+	c, ps := kafkatest.Connect(t, wire.Config{Dial: network.Dial}), kafkatest.Topic(t, 3, "max.message.bytes", "4000")
+	random, faults := rand.New(rand.NewPCG(1, 2)), 0
+	network.Judge(func(key protocol.ApiKey) kafkatest.Fault {
+		if key != protocol.Produce || faults == 40 || random.IntN(6) > 0 {
+			return kafkatest.Pass
+		}
+		faults++
+		return []kafkatest.Fault{kafkatest.LoseRequest, kafkatest.LoseAnswer}[faults%2]
+	})
+	var want []string
+	var pending sync.WaitGroup
+	producer := c.NewProducer()
+	for i := range 3000 {
+		want = append(want, strconv.Itoa(i))
+		for _, p := range ps {
+			pending.Add(1)
+			producer.Produce(p, text(want[i]), func(offset int64, err error) {
+				if err != nil || offset != int64(i) {
+					t.Errorf("record %d of %v: offset %d, error %v", i, p, offset, err)
+				}
+				pending.Done()
+			})
+		}
+		if i%30 == 29 {
+			pending.Wait()
+		}
+	}
+	if network.Judge(nil); faults < 10 {
+		t.Fatalf("only %d faults", faults)
+	}
+	for _, p := range ps {
+		wantCommitted(t, p, want...)
+	}
+}
+
+func TestARefusedRecordSparesItsNeighbours(t *testing.T) {
+	c := kafkatest.Connect(t, wire.Config{})
+	p := kafkatest.Topic(t, 1, "max.message.bytes", "2000", "cleanup.policy", "compact")[0]
+	var want []string
+	var pending sync.WaitGroup
+	producer := c.NewProducer()
+	for i := range 200 {
+		r, wantErr := wire.Record{Key: []byte(strconv.Itoa(i)), Value: []byte(strconv.Itoa(i))}, error(nil)
+		switch i % 50 {
+		case 0:
+			r.Value, wantErr = []byte(strings.Repeat("x", 3000)), driver.ErrTooLarge
+		case 25:
+			r.Key, wantErr = nil, kafka.InvalidRecord
+		default:
+			want = append(want, string(r.Value))
+		}
+		pending.Add(1)
+		producer.Produce(p, r, func(_ int64, err error) {
+			if !errors.Is(err, wantErr) || errors.Is(err, driver.ErrInDoubt) {
+				t.Errorf("record %d: error %v, want %v", i, err, wantErr)
+			}
+			pending.Done()
+		})
+	}
+	pending.Wait()
+	wantCommitted(t, p, want...)
+}
+
+func TestProducerFollowsATopicThatIsDeletedAndMadeAgain(t *testing.T) {
+	ctx, c, p := kafkatest.Context(t), kafkatest.Connect(t, wire.Config{}), kafkatest.Topic(t, 1)[0]
+	producer := c.NewProducer()
+	_, err := producer.ProduceSync(ctx, p, text("old"))
+	check(t, err)
+	check(t, c.DeleteTopics(ctx, p.Topic))
+	_, err = producer.ProduceSync(ctx, p, text("nowhere"))
+	if wantError(t, err, driver.ErrInvalidDestination); errors.Is(err, driver.ErrInDoubt) {
+		t.Fatalf("%v is not in doubt", err)
+	}
+	_, err = c.CreateTopic(ctx, wire.TopicSpec{Name: p.Topic, Partitions: 1})
+	check(t, err)
+	_, err = producer.ProduceSync(ctx, p, text("new"))
+	check(t, err)
+	wantCommitted(t, p, "new")
+}
+
+func TestLossTellsUnknownFromNotSent(t *testing.T) {
+	var network kafkatest.Network
+	c, p := kafkatest.Connect(t, wire.Config{Dial: network.Dial}), kafkatest.Topic(t, 1)[0]
+	outcomes := make(chan error, 3)
+	done := func(_ int64, err error) { outcomes <- err }
+	producer, written := c.NewProducer(), network.Once(protocol.Produce, kafkatest.Swallow)
+	producer.Produce(p, text("written"), done)
+	<-written
+	producer.Produce(p, text("queued"), done)
+	c.Close()
+	producer.Produce(p, text("late"), done)
+	if len(outcomes) != 3 {
+		t.Fatalf("%d callbacks by the end of Close", len(outcomes))
+	}
+	wantError(t, <-outcomes, driver.ErrInDoubt, driver.ErrConnectionLost)
+	for range 2 {
+		if err := <-outcomes; !errors.Is(err, driver.ErrConnectionLost) || errors.Is(err, driver.ErrInDoubt) {
+			t.Fatalf("a record that never left has error %v", err)
+		}
+	}
+}
+
+func BenchmarkProduceThenFetch(b *testing.B) {
+	ctx, c, p := kafkatest.Context(b), kafkatest.Connect(b, wire.Config{}), kafkatest.Topic(b, 1)[0]
+	producer, fetcher := c.NewProducer(), c.NewFetcher(wire.ReadCommitted, 0)
+	for b.Loop() {
+		offset, err := producer.ProduceSync(ctx, p, text("m"))
+		check(b, err)
+		_, err = fetcher.Fetch(ctx, kafkatest.Patience, wire.Position{TopicPartition: p, Offset: offset})
+		check(b, err)
+	}
+}
