@@ -24,6 +24,11 @@ const (
 // Names lists the brokers.
 func Names() []string { return []string{"artemis", "classic", "rabbitmq", "kafka"} }
 
+// Missing lists the brokers for which URL has no URL.
+func Missing() []string {
+	return slices.DeleteFunc(Names(), func(name string) bool { return os.Getenv(urlEnv(name)) != "" })
+}
+
 // URL returns the named broker's URL, from JMS_<NAME>_URL. Without one it skips
 // the test, or fails it if POLYJMS_REQUIRE_BROKERS is 1.
 func URL(t testing.TB, name string) string {

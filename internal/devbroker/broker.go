@@ -13,6 +13,8 @@ type broker struct {
 	name  string
 	ports []string // the names under which templates and functions find its ports
 
+	// check, if set, refuses settings that do not suit the node as it exists.
+	check func(n *node) error
 	// launch installs what is missing and starts the broker's processes.
 	launch func(ctx context.Context, n *node) error
 	// probe makes one attempt to use the broker, and returns nil once clients can.

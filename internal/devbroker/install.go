@@ -17,10 +17,13 @@ type program struct {
 	condaPath string                           // the executable, within a conda prefix
 	pinned    bool                             // prefer the conda version to the system's copy
 	apt, brew string                           // its Debian and Homebrew packages
+
+	// unpack, if set, puts the Debian package in the cache instead of installing it.
+	unpack func(ctx context.Context) (path string, err error)
 }
 
 // provide returns the path of p. If p is missing it installs it with micromamba
-// or, as root, with apt. Otherwise the error gives the command to run.
+// or apt. Where it cannot, the error gives the command to run.
 func (n *node) provide(ctx context.Context, p program) (string, error) {
 	system := p.find(ctx)
 	if system != "" && !p.pinned {
@@ -39,41 +42,34 @@ func (n *node) provide(ctx context.Context, p program) (string, error) {
 	if system != "" {
 		return system, nil
 	}
-	if os.Geteuid() == 0 && lookPath("apt-get") != "" {
+	advice := "install it with: sudo apt-get install " + p.apt
+	if runtime.GOOS == "darwin" {
+		advice = "install it with: brew install " + p.brew
+	}
+	hasApt := lookPath("apt-get") != ""
+	switch {
+	case hasApt && p.unpack != nil:
+		path, err := p.unpack(ctx)
+		if err != nil {
+			return "", fmt.Errorf("%w\n%s is missing; %s", err, p.name, advice)
+		}
+		return path, nil
+	case hasApt && os.Geteuid() == 0:
 		if err := n.aptInstall(ctx, p.apt); err != nil {
 			return "", err
 		}
 		if system = p.find(ctx); system == "" {
-			return "", fmt.Errorf("the package %s did not provide %s", p.apt, p.name)
+			return "", fmt.Errorf("%s is still missing after installing %s", p.name, p.apt)
 		}
 		return system, nil
 	}
-	install := "sudo apt-get install " + p.apt
-	if runtime.GOOS == "darwin" {
-		install = "brew install " + p.brew
-	}
-	return "", fmt.Errorf("%s is missing; install it with: %s", p.name, install)
+	return "", fmt.Errorf("%s is missing; %s", p.name, advice)
 }
 
-func (n *node) aptInstall(ctx context.Context, pkg string) error {
-	unlock, err := lock(ctx, n.cachePath("install.lock"))
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	n.logf("installing %s with apt-get", pkg)
-	apt := command{
-		args: []string{"apt-get", "--yes", "--quiet", "-o", "DPkg::Lock::Timeout=300"},
-		env:  append(os.Environ(), "DEBIAN_FRONTEND=noninteractive"),
-	}
-	if err := apt.with("update").run(ctx); err != nil {
-		return err
-	}
-	return apt.with("install", "--no-install-recommends", pkg).run(ctx)
-}
-
-// completeMark is the file that tells a finished download from an interrupted one.
-const completeMark = ".complete"
+const (
+	installLock  = "install.lock"
+	completeMark = ".complete" // tells a finished download from an interrupted one
+)
 
 func isComplete(dir string) bool {
 	_, err := os.Stat(filepath.Join(dir, completeMark))
@@ -86,7 +82,7 @@ func (n *node) fill(ctx context.Context, dir, what string, download func() error
 	if isComplete(dir) {
 		return nil
 	}
-	unlock, err := lock(ctx, n.cachePath("install.lock"))
+	unlock, err := lock(ctx, n.cachePath(installLock))
 	if err != nil {
 		return err
 	}

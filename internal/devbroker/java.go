@@ -24,7 +24,7 @@ type artifact struct{ Group, Name, Version string }
 var logging = []artifact{{"org.slf4j", "slf4j-api", "2.0.17"}, {"org.slf4j", "slf4j-simple", "2.0.17"}}
 
 var jdk = program{
-	name:      fmt.Sprintf("a Java Development Kit, version %d or later,", minJava),
+	name:      fmt.Sprintf("a JDK (%d or later)", minJava),
 	find:      findJava,
 	conda:     "openjdk=17",
 	condaPath: "lib/jvm/bin/java",

@@ -76,6 +76,11 @@ func (n *node) logf(format string, args ...any) {
 
 // up starts the broker unless it runs, and waits until clients can use it.
 func (n *node) up(ctx context.Context) error {
+	if n.check != nil {
+		if err := n.check(n); err != nil {
+			return err
+		}
+	}
 	if n.running() {
 		return n.awaitReady(ctx)
 	}

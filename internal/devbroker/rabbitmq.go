@@ -30,11 +30,34 @@ const (
 var rabbitmq = broker{
 	name:   "rabbitmq",
 	ports:  []string{"amqp", "dist", "epmd"},
+	check:  checkRabbit,
 	launch: launchRabbit,
 	probe:  probeRabbit,
 	exports: func(n *node) []Export {
 		return []Export{{"JMS_RABBITMQ_URL", admin.url("rabbitmq", n.addr("amqp"))}}
 	},
+}
+
+// checkRabbit refuses a choice of server that an existing node cannot follow.
+func checkRabbit(n *node) error {
+	chosen, err := chosenRabbit()
+	if chosen != "" && n.state.Server != "" && chosen != n.state.Server {
+		return fmt.Errorf("%s names %s, but this node was made by %s (first run: devbroker down rabbitmq)", RabbitServerEnv, chosen, n.state.Server)
+	}
+	return err
+}
+
+// chosenRabbit returns the path of the script that RabbitServerEnv names, if it is set.
+func chosenRabbit() (string, error) {
+	chosen := os.Getenv(RabbitServerEnv)
+	if chosen == "" {
+		return "", nil
+	}
+	path, err := exec.LookPath(chosen)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", RabbitServerEnv, err)
+	}
+	return filepath.Abs(path)
 }
 
 func launchRabbit(ctx context.Context, n *node) error {
@@ -56,12 +79,8 @@ func launchRabbit(ctx context.Context, n *node) error {
 
 // findRabbit returns the path of a rabbitmq-server script, installing one if need be.
 func (n *node) findRabbit(ctx context.Context) (string, error) {
-	if chosen := os.Getenv(RabbitServerEnv); chosen != "" {
-		path, err := exec.LookPath(chosen)
-		if err != nil {
-			return "", fmt.Errorf("%s: %w", RabbitServerEnv, err)
-		}
-		return filepath.Abs(path)
+	if chosen, err := chosenRabbit(); chosen != "" || err != nil {
+		return chosen, err
 	}
 	return n.provide(ctx, program{
 		name:      "RabbitMQ",
@@ -69,6 +88,7 @@ func (n *node) findRabbit(ctx context.Context) (string, error) {
 		condaPath: "lib/rabbitmq/sbin/rabbitmq-server",
 		pinned:    true,
 		apt:       "rabbitmq-server",
+		unpack:    n.unpackDebianRabbit,
 		brew:      "rabbitmq",
 		find:      func(context.Context) string { return lookPath(debianRabbitServer, "rabbitmq-server") },
 	})
@@ -77,9 +97,9 @@ func (n *node) findRabbit(ctx context.Context) (string, error) {
 // rabbitCommand returns a command whose environment confines RabbitMQ and its
 // tools to this node's folder and to loopback.
 func (n *node) rabbitCommand(args ...string) command {
-	// In a conda prefix, Erlang is in PREFIX/bin and the scripts in PREFIX/lib/rabbitmq/sbin.
+	// Where the scripts are in a folder of PREFIX/lib/rabbitmq, their Erlang is in PREFIX/bin.
 	path := os.Getenv("PATH")
-	if prefix, ok := strings.CutSuffix(filepath.Dir(n.state.Server), "/lib/rabbitmq/sbin"); ok {
+	if prefix, ok := strings.CutSuffix(filepath.Dir(filepath.Dir(n.state.Server)), "/lib/rabbitmq"); ok {
 		path = filepath.Join(prefix, "bin") + string(filepath.ListSeparator) + path
 	}
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RABBITMQ_") })

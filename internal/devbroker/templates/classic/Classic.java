@@ -7,7 +7,7 @@ import org.apache.activemq.broker.region.policy.PolicyEntry;
 import org.apache.activemq.broker.region.policy.PolicyMap;
 import org.apache.activemq.security.SimpleAuthenticationPlugin;
 
-/** Runs ActiveMQ Classic on KahaDB, with delay and priority, which are off by default. */
+/** Runs ActiveMQ Classic on KahaDB, with delay, priority and passwords, which are off by default. */
 public class Classic {
     public static void main(String[] args) throws Exception {
         BrokerService broker = new BrokerService();

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/polyjms/polyjms/internal/devbroker"
+)
+
+func TestExitCodes(t *testing.T) {
+	t.Setenv(devbroker.DirEnv, t.TempDir())
+	for _, c := range []struct {
+		args           string
+		code           int
+		stdout, stderr string // a part of each; "" means nothing at all
+	}{
+		{"", 2, "", "no command given"},
+		{"start", 2, "", `unknown command "start"`},
+		{"up kafka rabbit", 2, "", `unknown broker "rabbit"`},
+		{"crash", 2, "", "one broker name"},
+		{"status kafka", 2, "", "no arguments"},
+		{"up --help", 0, "Usage:", ""},
+		{"status", 0, "kafka     down", ""},
+		{"down", 0, "", ""},
+		{"crash kafka", 1, "", "devbroker up kafka"},
+		{"rabbitmqctl status", 1, "", "devbroker up rabbitmq"},
+	} {
+		var stdout, stderr strings.Builder
+		code := run(t.Context(), strings.Fields(c.args), &stdout, &stderr)
+		has := func(got, want string) bool { return strings.Contains(got, want) && (got == "") == (want == "") }
+		if code != c.code || !has(stdout.String(), c.stdout) || !has(stderr.String(), c.stderr) {
+			t.Errorf("devbroker %s: exit %d, want %d\nstdout: %s\nstderr: %s", c.args, code, c.code, &stdout, &stderr)
+		}
+	}
+}
