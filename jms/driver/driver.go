@@ -97,16 +97,19 @@ type Session interface {
 	// are in the order of delivery for each consumer. Messages that go back
 	// keep their order, ahead of those not yet delivered.
 	//
-	// With confirm, nil means that the broker has applied the outcome. Without
-	// it Settle may return sooner, but no later failure may undo any call
-	// except the session's last.
+	// With confirm, nil means that the broker has applied the outcome, and the
+	// context ends only with the connection. Without it Settle may return
+	// sooner, but no later failure may undo any call except the session's last;
+	// and if the context ends, Settle returns either the context's error, having
+	// done nothing, or nil, having taken the outcome on.
 	//
 	// If a tag has been revoked, Settle fails with [ErrConnectionLost] and
-	// settles none of them. The driver does not keep tags.
+	// settles none of them. After any other failure jms gives the connection up.
+	// The driver does not keep the slice.
 	Settle(ctx context.Context, o Outcome, tags []Tag, confirm bool) error
 
 	// Commit applies b as one: all its sends and acknowledgements, or none.
-	// The context ends only when the connection is being closed.
+	// The context ends only with the connection.
 	//
 	// An error that matches [ErrRolledBack] promises that nothing was applied;
 	// the session still holds b's deliveries, except those revoked before Commit
