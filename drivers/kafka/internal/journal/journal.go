@@ -1,0 +1,259 @@
+// Package journal keeps a state machine up to date with a one-partition Kafka
+// topic, and writes to it. A writer learns what came of its command by reading
+// its own record back, so the order of the log settles every race and nobody
+// leads.
+//
+// A journal also looks after its log: it answers probes, evicts owners that do
+// not, writes snapshots and deletes the records before them.
+//
+// The log is read uncommitted, markers included, and the machine deals with
+// open transactions. So no reader waits behind another's commit, or its crash.
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// PollWait is how long a fetch waits at the broker for something to read.
+const PollWait = 2 * time.Second
+
+// ErrEvicted ends a journal whose owner was evicted. None of its commands
+// without a result came before the eviction.
+var ErrEvicted = fmt.Errorf("%w: the lease ran out, as this process did not answer in time", driver.ErrConnectionLost)
+
+var errClosed = fmt.Errorf("%w: the log is closed", driver.ErrConnectionLost)
+
+// Env is what the journals of one connection share.
+type Env struct {
+	Client   *kafkawire.Client
+	Producer *kafkawire.Producer
+
+	// Lease is how long another owner has to answer a probe.
+	Lease time.Duration
+
+	// Warn reports harm outside any call. It does not block.
+	Warn func(error)
+}
+
+// Config describes a journal.
+type Config[M any] struct {
+	Env
+	Topic string
+
+	// Monitor guards the machine, and is broadcast on when that has changed.
+	Monitor *Monitor
+
+	// New returns an empty machine.
+	New func() M
+
+	// Holders, if set, tells which owners keep others waiting by their silence.
+	// They are probed far sooner than the rest. The monitor is locked meanwhile.
+	Holders func(M) map[replica.Owner]bool
+
+	// Changed, if set, is called with the monitor locked after records were applied.
+	Changed func(M)
+}
+
+// A Journal is one owner's replica of the machine M, which has commands C and
+// results R. Its methods are called with the monitor unlocked, unless they say
+// otherwise.
+type Journal[C, R any, M replica.Machine[C, R]] struct {
+	cfg       Config[M]
+	partition kafkawire.TopicPartition
+	owner     replica.Owner
+	jitter    float64 // from 1 to 2, so that peers do not all do the same chore at once
+
+	life context.Context
+	end  context.CancelCauseFunc
+	wg   sync.WaitGroup
+
+	// Guarded by the monitor.
+	machine M
+	state   *replica.State[C, R]
+	peers   map[replica.Owner]*peer
+	opened  time.Time // zero until the log has been read to its end
+	history history
+
+	mu      sync.Mutex // guards the fields below, and keeps writes in order
+	seq     int64
+	pending map[int64]*Pending[R]
+}
+
+// Open reads the log from its latest snapshot to its end, and follows it until
+// life ends or the journal is closed.
+func Open[C, R any, M replica.Machine[C, R]](ctx, life context.Context, cfg Config[M]) (*Journal[C, R, M], error) {
+	j := &Journal[C, R, M]{
+		cfg:       cfg,
+		partition: kafkawire.TopicPartition{Topic: cfg.Topic},
+		jitter:    1 + rand.Float64(),
+		machine:   cfg.New(),
+		peers:     map[replica.Owner]*peer{},
+		pending:   map[int64]*Pending[R]{},
+	}
+	fetcher := cfg.Client.NewFetcher(kafkawire.ReadUncommitted, 0)
+	end, err := j.restore(ctx, fetcher)
+	if err != nil {
+		return nil, fmt.Errorf("read topic %s: %w", cfg.Topic, err)
+	}
+	j.owner = NewOwner()
+	j.life, j.end = context.WithCancelCause(life)
+	j.wg.Go(func() { j.Fail(j.follow(fetcher)) })
+	if err := j.catchUp(ctx, end); err != nil {
+		j.Abandon()
+		return nil, err
+	}
+	cfg.Monitor.Lock()
+	j.opened = time.Now()
+	cfg.Monitor.Unlock()
+	j.wg.Go(j.watchPeers)
+	j.wg.Go(j.trimHistory)
+	return j, nil
+}
+
+// Machine returns the machine, which only the journal may change, and which may
+// be read only with the monitor locked.
+func (j *Journal[C, R, M]) Machine() M { return j.machine }
+
+// Owner returns the name under which the journal writes.
+func (j *Journal[C, R, M]) Owner() replica.Owner { return j.owner }
+
+// Life returns a context that ends with the journal, whose cause says why.
+func (j *Journal[C, R, M]) Life() context.Context { return j.life }
+
+// Fail ends the journal without waiting, whether or not the monitor is locked.
+// What its owner holds stays held until a peer evicts it.
+func (j *Journal[C, R, M]) Fail(cause error) {
+	j.end(cause)
+	Release(j.owner)
+}
+
+// Abandon ends the journal and waits for its goroutines.
+func (j *Journal[C, R, M]) Abandon() {
+	j.Fail(errClosed)
+	j.wg.Wait()
+}
+
+// Close gives up all that the owner holds, while ctx lasts, and ends the journal.
+func (j *Journal[C, R, M]) Close(ctx context.Context) error {
+	defer j.Abandon()
+	j.mu.Lock()
+	wrote := j.seq > 0
+	j.mu.Unlock()
+	if !wrote || j.life.Err() != nil {
+		return nil
+	}
+	_, err := j.write(replica.Record[C]{Leave: true}).Wait(ctx)
+	return err
+}
+
+// Sync returns once the machine reflects every record written before the call,
+// and the ended owners of this process are evicted.
+func (j *Journal[C, R, M]) Sync(ctx context.Context) error {
+	end, err := Offset(ctx, j.cfg.Client, kafkawire.HighWatermark, j.partition)
+	if err != nil {
+		return err
+	}
+	return j.catchUp(ctx, end)
+}
+
+func (j *Journal[C, R, M]) catchUp(ctx context.Context, end int64) error {
+	if err := j.cfg.Monitor.Await(ctx, j.life, func() bool { return j.state.Next >= end }); err != nil {
+		return err
+	}
+	return j.evictEnded(ctx)
+}
+
+// Offset finds a mark in one partition.
+func Offset(ctx context.Context, c *kafkawire.Client, m kafkawire.Mark, p kafkawire.TopicPartition) (int64, error) {
+	offsets, err := c.Offsets(ctx, m, p)
+	if err != nil {
+		return 0, err
+	}
+	return offsets[0], nil
+}
+
+// Fetch reads one partition from an offset, waiting up to [PollWait] if there is
+// nothing yet. The error may be that of the partition.
+func Fetch(ctx context.Context, f *kafkawire.Fetcher, p kafkawire.TopicPartition, from int64) (kafkawire.Fetched, error) {
+	answers, err := f.Fetch(ctx, PollWait, kafkawire.Position{TopicPartition: p, Offset: from})
+	if err != nil || len(answers) == 0 {
+		return kafkawire.Fetched{Next: from}, err
+	}
+	return answers[0], answers[0].Err
+}
+
+func (j *Journal[C, R, M]) follow(f *kafkawire.Fetcher) error {
+	for next := j.state.Next; ; {
+		got, err := Fetch(j.life, f, j.partition, next)
+		if err == nil && got.Next > next {
+			next, err = got.Next, j.applyAll(got)
+		}
+		if err != nil {
+			return fmt.Errorf("follow topic %s: %w", j.cfg.Topic, err)
+		}
+	}
+}
+
+func (j *Journal[C, R, M]) applyAll(got kafkawire.Fetched) error {
+	j.cfg.Monitor.Lock()
+	defer j.cfg.Monitor.Unlock()
+	probed := false
+	for _, raw := range got.Records {
+		if part := raw.Txn.Part; part == kafkawire.TxnCommit || part == kafkawire.TxnAbort {
+			j.state.End(raw.Offset, raw.Txn.Producer, part == kafkawire.TxnCommit)
+			continue
+		}
+		r, err := replica.Decode[C](raw.Value)
+		if errors.Is(err, driver.ErrFormat) {
+			j.cfg.Warn(fmt.Errorf("skipped offset %d of topic %s: %w", raw.Offset, j.cfg.Topic, err))
+			continue
+		}
+		if err == nil {
+			err = j.apply(raw, r)
+		}
+		if err != nil {
+			j.Fail(fmt.Errorf("topic %s: %w", j.cfg.Topic, err)) // before anybody acts on the machine
+			return err
+		}
+		probed = r.By != j.owner && (probed || r.Probe == j.owner)
+	}
+	j.state.Next = got.Next
+	j.history.start = got.LogStart
+	if probed {
+		j.write(replica.Record[C]{})
+	}
+	if got.Next >= got.HighWatermark {
+		j.snapshotIfDue()
+	}
+	if j.cfg.Changed != nil {
+		j.cfg.Changed(j.machine)
+	}
+	j.cfg.Monitor.Broadcast()
+	return nil
+}
+
+func (j *Journal[C, R, M]) apply(raw kafkawire.Record, r replica.Record[C]) error {
+	producer := replica.NoTxn
+	if raw.Txn.Part == kafkawire.InTxn {
+		producer = raw.Txn.Producer
+	}
+	result, evicted := j.state.Apply(raw.Offset, r, producer)
+	j.observe(r, evicted)
+	j.history.note(raw, r.By, r.Snapshot, j.cfg.Lease)
+	if r.By == j.owner {
+		j.resolve(r.Seq, result)
+	}
+	if evicted == j.owner {
+		return ErrEvicted
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package journal
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
+)
+
+// Nobody writes to show that it lives unless it is asked. An owner that has been
+// silent for a while is probed by a peer, and evicted if it writes nothing for a
+// lease after that, by the peer's monotonic clock. A wrong guess costs
+// redeliveries and never safety: the machine ignores what an evicted owner says
+// about the things that it held.
+const (
+	holderPatience = 1.0 / 8 // in leases, before an owner that holds messages is probed
+	otherPatience  = 30.0    // likewise for any other owner
+	maxWatchPeriod = 250 * time.Millisecond
+)
+
+// A peer is what this process has seen of another owner, by its own clock.
+type peer struct {
+	heard    time.Time // zero if not since the journal was opened
+	probed   time.Time // when the first probe after its last record was read
+	asking   bool      // our probe is on its way
+	expiring bool      // our expiry is on its way
+}
+
+func (j *Journal[C, R, M]) peer(o replica.Owner) *peer {
+	if j.peers[o] == nil {
+		j.peers[o] = new(peer)
+	}
+	return j.peers[o]
+}
+
+func (j *Journal[C, R, M]) observe(r replica.Record[C], evicted replica.Owner) {
+	now := time.Now()
+	if !j.opened.IsZero() {
+		*j.peer(r.By) = peer{heard: now}
+	} else {
+		delete(j.peers, r.By)
+	}
+	if _, known := j.state.Owners[r.Probe]; known && j.peer(r.Probe).probed.IsZero() {
+		j.peer(r.Probe).probed = now
+	}
+	delete(j.peers, evicted)
+}
+
+func (j *Journal[C, R, M]) watchPeers() {
+	tick := time.NewTicker(min(j.cfg.Lease/10, maxWatchPeriod))
+	defer tick.Stop()
+	for {
+		j.checkPeers()
+		select {
+		case <-tick.C:
+		case <-j.life.Done():
+			return
+		}
+	}
+}
+
+func (j *Journal[C, R, M]) checkPeers() {
+	j.cfg.Monitor.Lock()
+	defer j.cfg.Monitor.Unlock()
+	var holders map[replica.Owner]bool
+	for o := range j.state.Owners {
+		if o == j.owner {
+			continue
+		}
+		if holders == nil && j.cfg.Holders != nil {
+			holders = j.cfg.Holders(j.machine)
+		}
+		switch p := j.peer(o); {
+		case Ended(o), !p.probed.IsZero() && time.Since(p.probed) >= j.cfg.Lease:
+			j.expire(o)
+		case holders[o] && j.silent(p.heard, holderPatience), j.silent(p.heard, otherPatience) && j.silent(j.opened, otherPatience):
+			j.probe(o)
+		}
+	}
+}
+
+func (j *Journal[C, R, M]) silent(since time.Time, leases float64) bool {
+	return time.Since(since).Seconds() >= j.cfg.Lease.Seconds()*leases*j.jitter
+}
+
+func (j *Journal[C, R, M]) probe(o replica.Owner) {
+	if p := j.peer(o); p.probed.IsZero() && !p.asking {
+		p.asking = true
+		j.write(replica.Record[C]{Probe: o})
+	}
+}
+
+func (j *Journal[C, R, M]) expire(o replica.Owner) {
+	if p := j.peer(o); !p.expiring {
+		p.expiring = true
+		j.write(replica.Record[C]{Expire: &replica.Expiry{Owner: o, Last: j.state.Owners[o]}})
+	}
+}
+
+func (j *Journal[C, R, M]) evictEnded(ctx context.Context) error {
+	return j.cfg.Monitor.Await(ctx, j.life, func() bool {
+		none := true
+		for o := range j.state.Owners {
+			if Ended(o) {
+				j.expire(o)
+				none = false
+			}
+		}
+		return none
+	})
+}
+
+// Challenge reports whether one of the owners lives. It takes a round trip if
+// so, and otherwise up to a lease, by the end of which they are all evicted.
+func (j *Journal[C, R, M]) Challenge(ctx context.Context, suspects []replica.Owner) (alive bool, err error) {
+	if slices.Contains(suspects, j.owner) {
+		return true, nil
+	}
+	began := time.Now()
+	err = j.cfg.Monitor.Await(ctx, j.life, func() bool {
+		gone := true
+		for _, o := range suspects {
+			if _, known := j.state.Owners[o]; !known {
+				continue
+			}
+			gone = false
+			switch {
+			case Ended(o):
+				j.expire(o)
+			case j.peer(o).heard.After(began):
+				alive = true
+			default:
+				j.probe(o)
+			}
+		}
+		return alive || gone
+	})
+	return alive, err
+}

@@ -1,0 +1,180 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const (
+	// snapshotKey is the key of the records that hold snapshots.
+	snapshotKey = "snapshot"
+
+	// A snapshot is due after so many records or bytes, once these outweigh the
+	// last snapshot. That bounds both what a newcomer reads and what snapshots
+	// add to the log.
+	snapshotRecords = 128
+	snapshotBytes   = 32 << 10
+
+	// searchWindow is how many offsets before the end the search for a snapshot
+	// starts. Each further try goes four times as far.
+	searchWindow = 256
+
+	// trimLeases is how long the records before a snapshot are kept, for the
+	// readers that have not got so far.
+	trimLeases = 2
+)
+
+// A history is what a journal knows of the snapshots in its log.
+type history struct {
+	assembler      replica.Assembler
+	records, bytes int // since the last snapshot
+	size           int // of the last snapshot
+
+	start          int64 // of the log
+	oldest, latest mark  // of the snapshots beyond start; zero for none
+}
+
+type mark struct {
+	at   int64
+	seen time.Time
+}
+
+func (h *history) note(raw kafkawire.Record, by replica.Owner, part *replica.Part, lease time.Duration) {
+	if part == nil {
+		h.records++
+		h.bytes += len(raw.Value)
+		return
+	}
+	s, whole := h.assembler.Add(by, *part)
+	if !whole || s.At <= h.latest.at || s.At > raw.Offset {
+		return
+	}
+	h.records, h.bytes, h.size = 0, 0, len(s.Data)
+	// Its age counts from its writing, with a lease to spare for the writer's
+	// clock, or short-lived processes would never trim.
+	age := max(0, time.Since(time.UnixMilli(raw.Timestamp))-lease)
+	h.latest = mark{s.At, time.Now().Add(-age)}
+	if h.oldest.at <= h.start {
+		h.oldest = h.latest
+	}
+}
+
+func (j *Journal[C, R, M]) snapshotIfDue() {
+	h := &j.history
+	progress := max(float64(h.records)/snapshotRecords, float64(h.bytes)/snapshotBytes)
+	if progress < j.jitter || h.bytes < 2*h.size {
+		return
+	}
+	h.records, h.bytes = 0, 0
+	for _, part := range j.state.Snapshot(replica.PartSize) {
+		j.write(replica.Record[C]{Snapshot: &part})
+	}
+}
+
+func (j *Journal[C, R, M]) trimHistory() {
+	tick := time.NewTicker(j.cfg.Lease)
+	defer tick.Stop()
+	for {
+		if at := j.trimPoint(); at > 0 {
+			err := j.cfg.Client.DeleteRecords(j.life, j.partition, at)
+			if errors.Is(err, driver.ErrSecurity) {
+				j.cfg.Warn(fmt.Errorf("topic %s will grow, as its old records cannot be deleted: %w", j.cfg.Topic, err))
+				return
+			}
+		}
+		select {
+		case <-tick.C:
+		case <-j.life.Done():
+			return
+		}
+	}
+}
+
+// trimPoint returns the offset below which the log can go, or zero.
+func (j *Journal[C, R, M]) trimPoint() int64 {
+	j.cfg.Monitor.Lock()
+	defer j.cfg.Monitor.Unlock()
+	h := &j.history
+	for _, m := range []mark{h.latest, h.oldest} {
+		if m.at > h.start && time.Since(m.seen) >= trimLeases*j.cfg.Lease {
+			h.start, h.oldest = m.at, h.latest
+			return m.at
+		}
+	}
+	if h.oldest.at <= h.start {
+		h.oldest = h.latest
+	}
+	return 0
+}
+
+// restore sets the state to that of the latest snapshot, or of an empty log, and
+// returns the end of the log.
+func (j *Journal[C, R, M]) restore(ctx context.Context, f *kafkawire.Fetcher) (int64, error) {
+	for {
+		start, err := Offset(ctx, j.cfg.Client, kafkawire.LogStart, j.partition)
+		if err != nil {
+			return 0, err
+		}
+		end, err := Offset(ctx, j.cfg.Client, kafkawire.HighWatermark, j.partition)
+		if err != nil {
+			return 0, err
+		}
+		s, err := j.search(ctx, f, start, end)
+		switch {
+		case errors.Is(err, kafka.OffsetOutOfRange):
+			continue // trimmed meanwhile
+		case err != nil:
+			return 0, err
+		case s.Data != nil:
+			j.state, err = replica.Restore[C, R](j.machine, s)
+			return end, err
+		case start > 0:
+			return 0, fmt.Errorf("%w: its records below offset %d were deleted and no snapshot takes their place; it must have unlimited retention",
+				driver.ErrIllegalState, start)
+		}
+		j.state = replica.New[C, R](j.machine)
+		return end, nil
+	}
+}
+
+// search looks back from the end for a snapshot that the log still continues.
+func (j *Journal[C, R, M]) search(ctx context.Context, f *kafkawire.Fetcher, start, end int64) (replica.Snapshot, error) {
+	for window := int64(searchWindow); ; window *= 4 {
+		var best replica.Snapshot
+		var assembler replica.Assembler
+		from := max(start, end-window)
+		for next := from; next < end; {
+			got, err := Fetch(ctx, f, j.partition, next)
+			if err != nil {
+				return best, err
+			}
+			for _, raw := range got.Records {
+				if string(raw.Key) != snapshotKey {
+					continue
+				}
+				r, err := replica.Decode[C](raw.Value)
+				if errors.Is(err, driver.ErrNotSupported) {
+					return best, err
+				}
+				if r.Snapshot == nil {
+					continue
+				}
+				if s, whole := assembler.Add(r.By, *r.Snapshot); whole && s.At >= max(start, best.At) && s.At <= raw.Offset {
+					best = s
+				}
+			}
+			next = got.Next
+		}
+		if best.Data != nil || from == start {
+			return best, nil
+		}
+	}
+}

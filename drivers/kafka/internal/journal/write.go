@@ -1,0 +1,125 @@
+package journal
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+)
+
+// A Pending is a command on its way through the log.
+type Pending[R any] struct {
+	life   context.Context
+	done   chan struct{}
+	result R
+}
+
+// Applied returns a Pending that has its result already.
+func Applied[R any](result R) *Pending[R] {
+	return &Pending[R]{result: result}
+}
+
+// Wait returns the command's result once the journal has applied it. After an
+// error the command may still take effect.
+func (p *Pending[R]) Wait(ctx context.Context) (result R, err error) {
+	if p.done == nil {
+		return p.result, nil
+	}
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-p.life.Done():
+		err = context.Cause(p.life)
+	}
+	select {
+	case <-p.done:
+		return p.result, nil
+	default:
+		return result, err
+	}
+}
+
+// Submit writes a command without waiting, whether or not the monitor is
+// locked. Commands reach the log in the order of the calls. If one cannot be
+// written, the journal ends.
+func (j *Journal[C, R, M]) Submit(c C) *Pending[R] {
+	return j.write(replica.Record[C]{Do: &c})
+}
+
+// SubmitIn writes a command as part of an open transaction, and returns its result.
+func (j *Journal[C, R, M]) SubmitIn(ctx context.Context, tx *kafkawire.Transactor, c C) (result R, err error) {
+	r := replica.Record[C]{Do: &c}
+	j.mu.Lock()
+	p := j.expect(&r)
+	j.mu.Unlock()
+	defer func() {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		delete(j.pending, r.Seq)
+	}()
+	if _, err := tx.Produce(ctx, kafkawire.Write{To: j.partition, Record: encode(r)}); err != nil {
+		return result, fmt.Errorf("write to topic %s: %w", j.cfg.Topic, err)
+	}
+	return p.Wait(ctx)
+}
+
+func (j *Journal[C, R, M]) write(r replica.Record[C]) *Pending[R] {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.life.Err() != nil {
+		return &Pending[R]{life: j.life, done: make(chan struct{})}
+	}
+	p := j.expect(&r)
+	j.cfg.Producer.Produce(j.partition, encode(r), func(_ int64, err error) {
+		if err != nil {
+			j.Fail(fmt.Errorf("write to topic %s: %w", j.cfg.Topic, err))
+		}
+	})
+	return p
+}
+
+// expect signs and numbers r. The caller holds j.mu.
+func (j *Journal[C, R, M]) expect(r *replica.Record[C]) *Pending[R] {
+	j.seq++
+	r.By, r.Seq = j.owner, j.seq
+	p := &Pending[R]{life: j.life, done: make(chan struct{})}
+	j.pending[r.Seq] = p
+	return p
+}
+
+func (j *Journal[C, R, M]) resolve(seq int64, result R) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if p := j.pending[seq]; p != nil {
+		delete(j.pending, seq)
+		p.result = result
+		close(p.done)
+	}
+}
+
+func encode[C any](r replica.Record[C]) kafkawire.Record {
+	raw := kafkawire.Record{Value: r.Encode()}
+	if r.Snapshot != nil {
+		raw.Key = []byte(snapshotKey)
+	}
+	return raw
+}
+
+// Append writes one command to a log without following it, as an owner that
+// leaves at once. The command is on its way even if ctx has ended.
+func Append[C any](ctx context.Context, p *kafkawire.Producer, topic string, c C) error {
+	o := NewOwner()
+	defer Release(o)
+	to := kafkawire.TopicPartition{Topic: topic}
+	written := make(chan error, 1)
+	p.Produce(to, encode(replica.Record[C]{By: o, Do: &c}), func(_ int64, err error) { written <- err })
+	p.Produce(to, encode(replica.Record[C]{By: o, Leave: true}), func(int64, error) {})
+	select {
+	case err := <-written:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,64 @@
+package managed
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Browse calls yield with the messages of a queue that src selects and nobody
+// holds, in the order of delivery, until it returns false.
+func (l *Log) Browse(ctx context.Context, src driver.Source, yield func(driver.Delivery) bool) error {
+	v, end, err := l.enter(ctx, src, "")
+	if err != nil {
+		return err
+	}
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.leave(v)
+	}()
+	var free []claims.Span
+	err = l.mu.Await(ctx, l.life, func() bool {
+		if v.next < end {
+			return false
+		}
+		now := time.Now().UnixMilli()
+		v.index.Ripen(now)
+		free, _ = v.index.Free(v.group, now, math.MaxInt)
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	fetcher := l.cfg.Client.NewFetcher(kafkawire.ReadCommitted, 0)
+	for _, span := range free {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		l.mu.Lock()
+		settled, returns := v.group.Done.Has(span.Last()), v.group.Returns[span.Last()]
+		l.mu.Unlock()
+		if settled {
+			continue
+		}
+		raw, found, err := l.load(ctx, fetcher, span.Last())
+		if err != nil {
+			return err
+		}
+		if !found {
+			continue
+		}
+		d := driver.Delivery{Count: 1 + returns.Failed + returns.Lost, Seen: returns.Failed}
+		d.Message, d.Err = record.Decode(raw, l.cfg.Destination)
+		if !yield(d) {
+			break
+		}
+	}
+	return nil
+}

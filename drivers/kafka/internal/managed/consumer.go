@@ -1,0 +1,219 @@
+package managed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// MaxAtomic is the most deliveries that one state record settles, all or none.
+const MaxAtomic = 20_000
+
+// A Consumer is a [driver.Consumer] that also settles its own deliveries.
+type Consumer struct {
+	log  *Log
+	view *view
+	sink driver.Sink
+
+	// Guarded by the log's lock.
+	credit   int
+	draining bool // the credit ends when nothing is free
+	lastTag  driver.Tag
+	held     map[driver.Tag]claims.Span
+}
+
+// Grant implements [driver.Consumer].
+func (c *Consumer) Grant(n int) {
+	c.log.mu.Lock()
+	defer c.log.mu.Unlock()
+	c.credit += n
+	c.view.wake()
+}
+
+// Drain implements [driver.Consumer].
+func (c *Consumer) Drain(ctx context.Context) error {
+	l := c.log
+	defer c.cancelCredit()
+	end, err := l.dataEnd(ctx)
+	if err == nil && c.view.ledger == l.main {
+		err = l.sync(ctx)
+	}
+	if err != nil {
+		return c.explain(err)
+	}
+	return c.explain(l.mu.Await(ctx, l.life, func() bool {
+		if !c.draining && c.view.next >= end {
+			c.draining = true
+			c.view.wake()
+		}
+		return c.credit == 0
+	}))
+}
+
+// explain makes sure that the sink knows of a failure before the caller does.
+func (c *Consumer) explain(err error) error {
+	if err != nil && c.log.Err() != nil {
+		c.log.Fail(err)
+		if !errors.Is(err, driver.ErrConnectionLost) {
+			return fmt.Errorf("%w: %w", driver.ErrConnectionLost, err)
+		}
+	}
+	return err
+}
+
+// cancelCredit returns the view's round at that moment.
+func (c *Consumer) cancelCredit() int {
+	c.log.mu.Lock()
+	defer c.log.mu.Unlock()
+	c.credit, c.draining = 0, false
+	c.view.wake()
+	return c.view.rounds
+}
+
+// Stop implements [driver.Consumer].
+func (c *Consumer) Stop(ctx context.Context) error {
+	round := c.cancelCredit()
+	if c.log.mu.Await(ctx, c.log.life, func() bool { return round%2 == 0 || c.view.rounds > round }) != nil {
+		return ctx.Err() // a failed log holds nothing back
+	}
+	return nil
+}
+
+// Close implements [driver.Consumer].
+func (c *Consumer) Close(ctx context.Context) error {
+	err := c.Stop(ctx)
+	l, v := c.log, c.view
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	v.consumers = slices.DeleteFunc(v.consumers, func(other *Consumer) bool { return other == c })
+	// Deliveries are left only if settling them was given up.
+	var left []claims.Span
+	for _, span := range c.held {
+		left = append(left, span)
+	}
+	c.held = nil
+	c.submit(claims.Fail, left)
+	l.leave(v)
+	return err
+}
+
+func (c *Consumer) submit(op claims.Op, spans []claims.Span) (results []*journal.Pending[claims.Result]) {
+	for chunk := range slices.Chunk(spans, MaxAtomic) {
+		results = append(results, c.view.ledger.Submit(claims.Command{Op: op, Group: c.view.key.group, Spans: chunk}))
+	}
+	if op != claims.Ack {
+		for _, v := range c.log.views {
+			v.wake()
+		}
+	}
+	return results
+}
+
+// spans looks up deliveries. The caller holds the lock.
+func (c *Consumer) spans(tags []driver.Tag) ([]claims.Span, error) {
+	if err := c.log.Err(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotHeld, err)
+	}
+	spans := make([]claims.Span, len(tags))
+	for i, tag := range tags {
+		var held bool
+		if spans[i], held = c.held[tag]; !held {
+			return nil, ErrNotHeld
+		}
+	}
+	return spans, nil
+}
+
+func (c *Consumer) forget(tags []driver.Tag) {
+	for _, tag := range tags {
+		delete(c.held, tag)
+	}
+}
+
+// Settle starts to settle deliveries, and returns a function that waits until
+// the claim log has applied the outcome. An error from either that matches
+// [ErrNotHeld] promises that up to [MaxAtomic] deliveries were left as they were.
+func (c *Consumer) Settle(_ context.Context, o driver.Outcome, tags []driver.Tag) (func(context.Context) error, error) {
+	op := claims.Ack
+	switch o {
+	case driver.Failed:
+		op = claims.Fail
+	case driver.Released:
+		op = claims.Release
+	}
+	c.log.mu.Lock()
+	spans, err := c.spans(tags)
+	if err != nil {
+		c.log.mu.Unlock()
+		return nil, c.explain(err)
+	}
+	c.forget(tags)
+	results := c.submit(op, spans)
+	c.log.mu.Unlock()
+	return func(ctx context.Context) error {
+		for _, p := range results {
+			if err := c.check(p.Wait(ctx)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, nil
+}
+
+// check turns a refused settlement into the end of the log: what else its owner
+// believes that it holds cannot be trusted either.
+func (c *Consumer) check(result claims.Result, err error) error {
+	switch {
+	case errors.Is(err, journal.ErrEvicted):
+		err = fmt.Errorf("%w: %w", ErrNotHeld, err)
+	case err == nil && !result.OK:
+		err = ErrNotHeld
+		c.log.Fail(err)
+	}
+	return c.explain(err)
+}
+
+// StatePartition returns where [Consumer.Prepare] writes, if it does.
+func (c *Consumer) StatePartition() (kafkawire.TopicPartition, bool) {
+	_, local := c.view.ledger.(localLedger)
+	return kafkawire.TopicPartition{Topic: c.log.cfg.StateTopic}, !local
+}
+
+// Prepare acknowledges deliveries within tx. If it returns nil the messages are
+// locked: whatever becomes of this process, they are consumed if tx commits and
+// can go to nobody else until it has aborted.
+func (c *Consumer) Prepare(ctx context.Context, tx *kafkawire.Transactor, tags []driver.Tag) error {
+	c.log.mu.Lock()
+	spans, err := c.spans(tags)
+	c.log.mu.Unlock()
+	if _, logged := c.StatePartition(); err != nil || !logged {
+		return c.explain(err)
+	}
+	for chunk := range slices.Chunk(spans, MaxAtomic) {
+		ack := claims.Command{Op: claims.Ack, Group: c.view.key.group, Spans: chunk}
+		if err := c.check(c.log.journal.SubmitIn(ctx, tx, ack)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Finish follows [Consumer.Prepare], once the transaction has ended.
+func (c *Consumer) Finish(tags []driver.Tag, committed bool) {
+	if !committed {
+		return
+	}
+	c.log.mu.Lock()
+	defer c.log.mu.Unlock()
+	if _, logged := c.StatePartition(); !logged {
+		spans, _ := c.spans(tags) // none if the log has failed, and its groups with it
+		c.submit(claims.Ack, spans)
+	}
+	c.forget(tags)
+}

@@ -1,0 +1,136 @@
+package managed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A batch is what views need of the data from one offset up to another.
+type batch struct {
+	from, next int64
+	headers    []header
+}
+
+type header struct {
+	offset  int64
+	message *driver.Message // without its body
+	broken  bool
+}
+
+// followData is the tail that all views share.
+func (l *Log) followData() error {
+	fetcher := l.cfg.Client.NewFetcher(kafkawire.ReadCommitted, 0)
+	for next := l.position; ; {
+		var err error
+		if next, err = l.read(l.life, fetcher, next, nil); err != nil {
+			return err
+		}
+	}
+}
+
+// read indexes the data at an offset for one view that is behind the tail or,
+// if that is nil, moves the tail. It returns where to go on.
+func (l *Log) read(ctx context.Context, f *kafkawire.Fetcher, from int64, only *view) (int64, error) {
+	got, err := l.fetch(ctx, f, from)
+	if err != nil || got.Next == from {
+		return from, err
+	}
+	b := batch{from: from, next: got.Next, headers: make([]header, len(got.Records))}
+	for i, raw := range got.Records {
+		m, err := record.DecodeHeaders(raw, l.cfg.Destination)
+		b.headers[i] = header{raw.Offset, m, err != nil}
+	}
+	now := time.Now().UnixMilli()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.start = max(l.start, got.LogStart)
+	l.recent.add(got.Records)
+	if only != nil {
+		only.absorb(b, now)
+	} else {
+		l.position = b.next
+		for _, v := range l.views {
+			v.absorb(b, now)
+		}
+	}
+	l.mu.Broadcast()
+	return b.next, nil
+}
+
+// fetch reads the data at an offset. If that has been deleted, it gives no
+// records and the offset at which the data now starts.
+func (l *Log) fetch(ctx context.Context, f *kafkawire.Fetcher, from int64) (kafkawire.Fetched, error) {
+	got, err := journal.Fetch(ctx, f, l.data, from)
+	if errors.Is(err, kafka.OffsetOutOfRange) && from < got.LogStart {
+		return kafkawire.Fetched{Next: got.LogStart, LogStart: got.LogStart}, l.passDeleted(ctx, got.LogStart)
+	}
+	if err != nil {
+		return got, fmt.Errorf("read topic %s: %w", l.cfg.DataTopic, err)
+	}
+	return got, nil
+}
+
+// passDeleted tells trimming, which takes only what is settled, from a loss.
+func (l *Log) passDeleted(ctx context.Context, start int64) error {
+	if err := l.sync(ctx); err != nil {
+		return err
+	}
+	var skips []*journal.Pending[claims.Result]
+	l.mu.Lock()
+	for _, v := range l.views {
+		lost := v.group.Floor()
+		for lost < start && v.group.Taken(lost) {
+			lost = v.group.Done.Gap(lost + 1)
+		}
+		if lost < start {
+			l.warnMissing(lost)
+			skips = append(skips, v.ledger.Submit(claims.Command{Op: claims.Skip, Group: v.key.group, Spans: []claims.Span{{lost, start}}}))
+		}
+	}
+	l.mu.Unlock()
+	for _, p := range skips {
+		if _, err := p.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Log) warnMissing(offset int64) {
+	l.cfg.Warn(fmt.Errorf("messages of %s, from offset %d of topic %s on, were deleted before they were consumed: check the topic's retention",
+		l.cfg.Destination, offset, l.cfg.DataTopic))
+}
+
+// load gets the record at an offset, from memory if it was read lately.
+func (l *Log) load(ctx context.Context, f *kafkawire.Fetcher, offset int64) (kafkawire.Record, bool, error) {
+	l.mu.Lock()
+	raw, found := l.loaded.get(offset)
+	if !found {
+		raw, found = l.recent.get(offset)
+	}
+	deleted := offset < l.start
+	l.mu.Unlock()
+	for !found && !deleted {
+		got, err := l.fetch(ctx, f, offset)
+		if err != nil {
+			return raw, false, err
+		}
+		l.mu.Lock()
+		l.start = max(l.start, got.LogStart)
+		l.loaded.add(got.Records)
+		l.mu.Unlock()
+		raw, found = find(got.Records, offset)
+		deleted = got.Next > offset
+	}
+	return raw, found, nil
+}

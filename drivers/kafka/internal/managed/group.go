@@ -1,0 +1,173 @@
+package managed
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// unlimited is the retention of a topic that somebody's backlog depends on.
+var unlimited = map[string]string{"retention.ms": "-1", "retention.bytes": "-1"}
+
+// Subscribe opens a consumer of src. The subscription id names the group of a
+// durable or shared subscription, and is otherwise empty.
+func (l *Log) Subscribe(ctx context.Context, src driver.Source, subscription string, sink driver.Sink) (*Consumer, error) {
+	v, _, err := l.enter(ctx, src, subscription)
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.Err(); err != nil {
+		return nil, err
+	}
+	c := &Consumer{log: l, view: v, sink: sink, held: map[driver.Tag]claims.Span{}}
+	v.consumers = append(v.consumers, c)
+	return c, nil
+}
+
+// enter opens src's group if need be, and returns its view, which the caller
+// must leave, with the present end of the data.
+func (l *Log) enter(ctx context.Context, src driver.Source, subscription string) (*view, int64, error) {
+	end, err := l.dataEnd(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	key := viewKey{subscription, src.Selector, src.NoLocal}
+	private := src.Destination.Topic && (subscription == "" || l.journal == nil)
+	book := l.main
+	switch {
+	case private:
+		book = l.local
+		key.group, err = l.openPrivate(ctx, subscription, end)
+	case src.Destination.Topic:
+		if err = l.openGroup(ctx, subscription, end); err == nil {
+			err = l.keepData(ctx)
+		}
+	default:
+		err = l.openGroup(ctx, queueGroup, l.cfg.Start)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	group := book.Machine().Groups[key.group]
+	if err := l.Err(); err != nil {
+		return nil, 0, err
+	}
+	if group == nil {
+		return nil, 0, fmt.Errorf("%w: the subscription was deleted meanwhile", driver.ErrIllegalState)
+	}
+	if l.views[key] == nil {
+		l.startView(&view{key: key, match: src.Match, ledger: book, group: group, private: private}, end)
+	}
+	v := l.views[key]
+	v.users++
+	return v, end, nil
+}
+
+// leave ends one use of a view. The caller holds the lock.
+func (l *Log) leave(v *view) {
+	if v.users--; v.users > 0 {
+		return
+	}
+	delete(l.views, v.key)
+	v.wake()
+	if v.private {
+		l.dropPrivate(v.key.group)
+	}
+}
+
+func (l *Log) openGroup(ctx context.Context, id string, at int64) error {
+	if err := l.sync(ctx); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	open := l.main.Machine().Groups[id] != nil
+	l.mu.Unlock()
+	if open {
+		return nil
+	}
+	_, err := l.do(ctx, l.main, claims.Command{Op: claims.Open, Group: id, At: at})
+	return err
+}
+
+// openPrivate starts a group in memory. All that other connections learn of it
+// is a pin, which keeps them from trimming what it has not consumed.
+func (l *Log) openPrivate(ctx context.Context, id string, at int64) (string, error) {
+	l.mu.Lock()
+	if id == "" {
+		l.private++
+		id = strconv.Itoa(l.private)
+	}
+	l.local.Submit(claims.Command{Op: claims.Open, Group: id, At: at})
+	if l.journal == nil {
+		l.mu.Unlock()
+		return id, nil
+	}
+	pinned := l.journal.Submit(l.pin())
+	l.mu.Unlock()
+	_, err := pinned.Wait(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err != nil {
+		l.dropPrivate(id)
+		return "", err
+	}
+	l.local.Submit(claims.Command{Op: claims.Skip, Group: id, Spans: []claims.Span{{0, l.main.Machine().Trimmed}}})
+	return id, nil
+}
+
+func (l *Log) dropPrivate(id string) {
+	l.local.Submit(claims.Command{Op: claims.Drop, Group: id})
+	if l.journal != nil && len(l.local.state.Groups) == 0 {
+		l.journal.Submit(l.pin())
+	}
+}
+
+func (l *Log) pin() claims.Command {
+	if len(l.local.state.Groups) == 0 {
+		return claims.Command{Op: claims.Unpin}
+	}
+	return claims.Command{Op: claims.Pin, At: l.local.state.Floor()}
+}
+
+// Drop discards a subscription's group. With the last one gone, the topic goes
+// back to the broker's retention.
+func (l *Log) Drop(ctx context.Context, subscription string) error {
+	if _, err := l.do(ctx, l.main, claims.Command{Op: claims.Drop, Group: subscription}); err != nil {
+		return err
+	}
+	if ours, needed := l.retention(); !ours || needed {
+		return nil
+	}
+	if err := l.cfg.Client.AlterTopicConfig(ctx, l.cfg.DataTopic, nil, "retention.ms", "retention.bytes"); err != nil {
+		return fmt.Errorf("restore the retention of topic %s: %w", l.cfg.DataTopic, err)
+	}
+	// A subscription made meanwhile may have found the retention still unlimited.
+	if err := l.sync(ctx); err != nil {
+		return err
+	}
+	return l.keepData(ctx)
+}
+
+func (l *Log) retention() (ours, needed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.main.Machine().Created, len(l.main.Machine().Groups) > 0
+}
+
+// keepData turns off the broker's retention on a topic with subscriptions.
+func (l *Log) keepData(ctx context.Context) error {
+	if ours, needed := l.retention(); !ours || !needed {
+		return nil
+	}
+	if err := l.cfg.Client.AlterTopicConfig(ctx, l.cfg.DataTopic, unlimited); err != nil {
+		return fmt.Errorf("make the retention of topic %s unlimited: %w", l.cfg.DataTopic, err)
+	}
+	return nil
+}

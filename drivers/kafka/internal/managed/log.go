@@ -1,0 +1,225 @@
+// Package managed consumes a managed destination: one data topic whose messages
+// are handed out and settled through a claim log.
+//
+// A [Log] is one connection's hold on a destination. It follows the data topic
+// and the state topic once, for all the connection's consumers. Those with the
+// same group and selector share a view: an index of the pending messages, and a
+// goroutine that claims them as far as the consumers' credit goes.
+//
+// A group that only this connection can consume, which is a temporary
+// destination or an unshared non-durable subscription, runs the same reducer in
+// memory and writes no claims.
+package managed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// ErrNotHeld says that a settlement had no effect, as its messages had been
+// taken away.
+var ErrNotHeld = fmt.Errorf("%w: the claim on a message was lost", driver.ErrConnectionLost)
+
+var errClosed = fmt.Errorf("%w: the destination is closed", driver.ErrConnectionLost)
+
+// queueGroup is the one group of a queue.
+const queueGroup = ""
+
+// Config describes a destination.
+type Config struct {
+	journal.Env
+	Destination driver.Destination
+	DataTopic   string
+
+	// StateTopic is empty for a temporary destination, whose messages begin at
+	// offset Start.
+	StateTopic string
+	Start      int64
+
+	// Trim lets the log delete the data that every group has settled.
+	Trim bool
+}
+
+// A ledger is a claims reducer, with the way to give it commands. Its methods
+// are called with the log locked.
+type ledger interface {
+	Machine() *claims.State
+	Owner() replica.Owner
+	Submit(claims.Command) *journal.Pending[claims.Result]
+}
+
+// A localLedger is a ledger that no other connection sees.
+type localLedger struct{ state *claims.State }
+
+func (l localLedger) Machine() *claims.State { return l.state }
+func (l localLedger) Owner() replica.Owner   { return "local" }
+func (l localLedger) Submit(c claims.Command) *journal.Pending[claims.Result] {
+	return journal.Applied(l.state.Apply(l.Owner(), c, replica.NoTxn))
+}
+
+// A Log is an open destination. It fails as a whole, with all its consumers, and
+// is then of no more use.
+type Log struct {
+	cfg     Config
+	data    kafkawire.TopicPartition
+	journal *journal.Journal[claims.Command, claims.Result, *claims.State] // nil if temporary
+	main    ledger                                                         // the journal, or else local
+	local   localLedger
+
+	life context.Context
+	end  func(cause error)
+	wg   sync.WaitGroup
+
+	mu       journal.Monitor // guards the fields below, both ledgers, and the views and consumers
+	views    map[viewKey]*view
+	running  int   // view goroutines
+	position int64 // of the tail in the data topic
+	start    int64 // of the data topic, as last seen
+	resets   int
+	private  int // groups named so far
+	noTrim   bool
+	recent   cache // what the tail read
+	loaded   cache // what was read again for delivery
+}
+
+// Open reads a destination's state and follows it, until life ends at the latest.
+func Open(ctx, life context.Context, cfg Config) (*Log, error) {
+	l := &Log{
+		cfg:    cfg,
+		data:   kafkawire.TopicPartition{Topic: cfg.DataTopic},
+		local:  localLedger{claims.New()},
+		views:  map[viewKey]*view{},
+		noTrim: !cfg.Trim,
+	}
+	if cfg.StateTopic == "" {
+		l.main, l.local.state.Created = l.local, true
+		l.life, l.end = context.WithCancelCause(life)
+	} else {
+		j, err := journal.Open[claims.Command, claims.Result](ctx, life, journal.Config[*claims.State]{
+			Env: cfg.Env, Topic: cfg.StateTopic, Monitor: &l.mu,
+			New: claims.New, Holders: (*claims.State).Holders, Changed: l.stateChanged,
+		})
+		if err != nil {
+			return nil, err
+		}
+		l.journal, l.main, l.life, l.end = j, j, j.Life(), j.Fail
+	}
+	if err := l.findPosition(ctx); err != nil {
+		l.abandon()
+		return nil, err
+	}
+	l.wg.Go(func() { l.Fail(l.followData()) })
+	l.wg.Go(l.keepHouse)
+	return l, nil
+}
+
+// findPosition starts the tail at the end of the data. Views read what lies
+// before it themselves, from where their groups have got to.
+func (l *Log) findPosition(ctx context.Context) (err error) {
+	var settled int64
+	l.mu.Lock()
+	l.resets = l.main.Machine().Resets
+	for _, g := range l.main.Machine().Groups {
+		settled = max(settled, g.Done.End())
+	}
+	l.mu.Unlock()
+	if l.position, err = journal.Offset(ctx, l.cfg.Client, kafkawire.LastStable, l.data); err != nil || settled <= l.position {
+		return err
+	}
+	end, err := l.dataEnd(ctx)
+	if err == nil && settled > end {
+		return fmt.Errorf("%w: topic %s ends at offset %d, but topic %s has settled up to %d: the first was replaced or truncated, so delete both",
+			driver.ErrIllegalState, l.cfg.DataTopic, end, l.cfg.StateTopic, settled)
+	}
+	return err
+}
+
+func (l *Log) dataEnd(ctx context.Context) (int64, error) {
+	return journal.Offset(ctx, l.cfg.Client, kafkawire.HighWatermark, l.data)
+}
+
+func (l *Log) sync(ctx context.Context) error {
+	if l.journal == nil {
+		return nil
+	}
+	return l.journal.Sync(ctx)
+}
+
+func (l *Log) stateChanged(s *claims.State) {
+	for _, v := range l.views {
+		if s.Resets != l.resets || v.ledger.Machine().Groups[v.key.group] != v.group {
+			l.end(fmt.Errorf("%w: %s, or the subscription to it, was deleted", driver.ErrInvalidDestination, l.cfg.Destination))
+		}
+		v.wake()
+	}
+}
+
+// do submits a command and waits for its result.
+func (l *Log) do(ctx context.Context, to ledger, c claims.Command) (claims.Result, error) {
+	l.mu.Lock()
+	p := to.Submit(c)
+	l.mu.Unlock()
+	return p.Wait(ctx)
+}
+
+// Err says why the log has ended, or is nil.
+func (l *Log) Err() error { return context.Cause(l.life) }
+
+// Fail ends the log, and tells the sinks of its consumers before it returns,
+// unless the whole connection has ended.
+func (l *Log) Fail(cause error) {
+	l.end(cause)
+	cause = l.Err()
+	if l.cfg.Client.Err() != nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	missed := false
+	for _, v := range l.views {
+		for _, c := range v.consumers {
+			c.sink.Fail(cause)
+			missed = missed || v.private
+		}
+		v.consumers = nil
+	}
+	if missed && !errors.Is(cause, driver.ErrInvalidDestination) {
+		l.cfg.Warn(fmt.Errorf("a non-durable subscription to %s ended, with its backlog: %w", l.cfg.Destination, cause))
+	}
+}
+
+// Close ends a log that has no consumers, politely while ctx lasts.
+func (l *Log) Close(ctx context.Context) error {
+	defer l.abandon()
+	if l.Err() != nil {
+		return nil
+	}
+	// A claim still on its way would count as a delivery if its owner left.
+	if err := l.mu.Await(ctx, l.life, func() bool { return l.running == 0 || len(l.views) > 0 }); err != nil {
+		return ctx.Err()
+	}
+	if l.journal == nil {
+		return nil
+	}
+	l.trim(ctx, trimOnClose)
+	if err := l.journal.Close(ctx); !errors.Is(err, driver.ErrInvalidDestination) && !errors.Is(err, journal.ErrEvicted) {
+		return err
+	}
+	return nil
+}
+
+func (l *Log) abandon() {
+	l.end(errClosed)
+	if l.journal != nil {
+		l.journal.Abandon()
+	}
+	l.wg.Wait()
+}

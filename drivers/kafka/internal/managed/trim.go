@@ -1,0 +1,84 @@
+package managed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// trimOnClose is how many offsets make trimming worth delaying a close for.
+const trimOnClose = 256
+
+// keepHouse gives back memory and disk, once a lease, until the log ends.
+func (l *Log) keepHouse() {
+	tick := time.NewTicker(l.cfg.Lease)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+			l.tidy()
+			l.trim(l.life, 1)
+		case <-l.life.Done():
+			l.Fail(l.Err())
+			return
+		}
+	}
+}
+
+func (l *Log) tidy() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	pending := 0
+	for _, v := range l.views {
+		v.skipVoid()
+		if floor := v.group.Floor(); floor != v.sweptAt {
+			v.sweptAt = floor
+			v.index.Sweep(v.group)
+		}
+		pending += v.index.Len()
+	}
+	if pending == 0 {
+		l.recent, l.loaded = cache{}, cache{}
+	}
+	if l.journal == nil {
+		return
+	}
+	s := l.main.Machine()
+	if at, pinned := s.Pins[l.main.Owner()]; pinned && len(s.Groups) > 0 && at < l.local.state.Floor() {
+		l.main.Submit(l.pin())
+	}
+}
+
+// trim deletes the data that nobody needs, if that is at least so many offsets.
+// The reducer has the last word, which settles the race with a new subscription.
+// A failure leaves the data for the next time.
+func (l *Log) trim(ctx context.Context, least int64) {
+	l.mu.Lock()
+	s := l.main.Machine()
+	floor := s.Floor()
+	worth := !l.noTrim && s.Created && len(s.Groups) > 0 && floor-l.start >= least
+	l.mu.Unlock()
+	if !worth {
+		return
+	}
+	if _, err := l.do(ctx, l.main, claims.Command{Op: claims.Trim, At: floor}); err != nil {
+		return
+	}
+	l.mu.Lock()
+	to := s.Trimmed
+	l.mu.Unlock()
+	err := l.cfg.Client.DeleteRecords(ctx, l.data, to)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case err == nil:
+		l.start = max(l.start, to)
+	case errors.Is(err, driver.ErrSecurity):
+		l.noTrim = true
+		l.cfg.Warn(fmt.Errorf("topic %s will grow, as its consumed records cannot be deleted: %w", l.cfg.DataTopic, err))
+	}
+}

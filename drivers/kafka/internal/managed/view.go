@@ -1,0 +1,332 @@
+package managed
+
+import (
+	"context"
+	"hash/fnv"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/backlog"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const (
+	// maxClaim is the most messages claimed at once.
+	maxClaim = 500
+
+	// grace is how long messages are left to the owners ahead in the line.
+	grace = 100 * time.Millisecond
+
+	// settling is how long a new view waits for transactions that were open, or
+	// had no markers yet, before it chooses among the messages that it knows.
+	settling = 500 * time.Millisecond
+
+	// maxSleep keeps delivery times close to a wall clock that is being set.
+	maxSleep = time.Minute
+)
+
+type viewKey struct {
+	group    string
+	selector string
+	noLocal  bool
+}
+
+// A view is the messages of one group that pass one selector.
+type view struct {
+	log     *Log
+	key     viewKey
+	match   func(*driver.Message) bool
+	ledger  ledger
+	group   *claims.Group
+	private bool // the group ends with the view
+	me      claims.Waiter
+	woken   chan struct{}
+	fetcher *kafkawire.Fetcher // for the view's goroutine alone
+
+	// Guarded by the log's lock.
+	users     int         // consumers and browsers
+	consumers []*Consumer // the next to be served is first
+	index     backlog.Index
+	next      int64 // the first offset not indexed
+	void      int64 // from here up to next, the group has nothing pending
+	sweptAt   int64 // the floor of the group when the index was last tidied
+	rounds    int   // claims begun plus claims finished, so odd during one
+	waiting   bool  // the view has asked to be in the line
+	deferring time.Time
+	awaited   int64 // the end of the data when the view began
+	began     time.Time
+}
+
+// startView is called with the log locked.
+func (l *Log) startView(v *view, dataEnd int64) {
+	v.log, v.awaited, v.began = l, dataEnd, time.Now()
+	v.next = v.group.Floor()
+	v.void = v.next
+	v.me.Owner = v.ledger.Owner()
+	if v.key.selector != "" {
+		h := fnv.New32a()
+		h.Write([]byte(v.key.selector))
+		v.me.Line = strconv.FormatUint(uint64(h.Sum32()), 16)
+	}
+	v.woken = make(chan struct{}, 1)
+	v.fetcher = l.cfg.Client.NewFetcher(kafkawire.ReadCommitted, 0)
+	l.views[v.key] = v
+	l.running++
+	l.wg.Go(func() {
+		if err := v.run(l.life); err != nil {
+			l.Fail(err)
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.running--
+		l.mu.Broadcast()
+	})
+}
+
+func (v *view) wake() {
+	select {
+	case v.woken <- struct{}{}:
+	default:
+	}
+}
+
+// run serves the view until it has no users. It is never cancelled for less than
+// the end of the log, so every claim that it wins is delivered or released.
+func (v *view) run(ctx context.Context) error {
+	l := v.log
+	timer := time.NewTimer(maxSleep)
+	defer timer.Stop()
+	for {
+		l.mu.Lock()
+		if err := l.Err(); err != nil || v.users == 0 {
+			v.leaveLine()
+			v.skipVoid()
+			l.mu.Unlock()
+			return err
+		}
+		if unsettled := v.group.Done.Gap(v.next); unsettled > v.next {
+			v.next = unsettled
+			l.mu.Broadcast()
+		}
+		from, behind := v.next, v.next < l.position
+		var p plan
+		if !behind {
+			p = v.plan(time.Now())
+		}
+		l.mu.Unlock()
+
+		var err error
+		switch {
+		case behind:
+			_, err = l.read(ctx, v.fetcher, from, v)
+		case p.command.Op != "":
+			err = v.carryOut(ctx, p)
+		default:
+			timer.Reset(p.sleep)
+			select {
+			case <-v.woken:
+			case <-timer.C:
+			case <-ctx.Done():
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// A plan is a view's next step: a command, or else sleep.
+type plan struct {
+	command claims.Command
+	spans   []claims.Span // of the command's offsets
+	sleep   time.Duration
+}
+
+func (v *view) plan(now time.Time) plan {
+	credit, draining := 0, false
+	for _, c := range v.consumers {
+		credit += min(c.credit, maxClaim)
+		draining = draining || c.draining && c.credit > 0
+	}
+	if credit == 0 {
+		v.leaveLine()
+		return plan{sleep: maxSleep}
+	}
+	if left := settling - now.Sub(v.began); v.next < v.awaited && left > 0 {
+		return plan{sleep: left}
+	}
+	sleep := maxSleep
+	if due := v.index.Ripen(now.UnixMilli()); due != 0 {
+		sleep = time.Duration(min(due-now.UnixMilli(), maxSleep.Milliseconds())) * time.Millisecond
+	}
+
+	want := min(credit, maxClaim)
+	others, ahead, inLine := v.group.Place(v.me)
+	contested := others > 0 || v.group.Served != "" && v.group.Served != v.me.Owner
+	limit := want
+	if contested {
+		limit = 3*want + 16 // others' claims on their way will take the first ones
+	}
+	free, expired := v.index.Free(v.group, now.UnixMilli(), max(limit, 64))
+	if len(expired) > 0 {
+		return plan{command: claims.Command{Op: claims.Skip, Group: v.key.group, Spans: expired}}
+	}
+	free = free[:min(limit, len(free))]
+
+	claim := claims.Command{Op: claims.Claim, Group: v.key.group, Credit: credit, Line: v.me.Line}
+	if len(free) == 0 || ahead == 0 || draining {
+		v.deferring = time.Time{}
+	} else if v.deferring.IsZero() {
+		v.deferring = now
+	}
+	switch left := grace - now.Sub(v.deferring); {
+	case len(free) == 0:
+		v.drained()
+	case !v.deferring.IsZero() && left > 0:
+		sleep = min(sleep, left)
+	default:
+		claim.Overtake, v.deferring = !v.deferring.IsZero(), time.Time{}
+		if claim.Want = want; draining {
+			claim.Credit = 0
+		} else if len(free) < limit {
+			claim.Want = min(want, (len(free)+others)/(others+1))
+		}
+		for _, s := range free {
+			claim.Offsets = append(claim.Offsets, s.Last())
+		}
+		v.waiting = v.waiting || claim.Credit > 0
+		v.rounds++
+		return plan{command: claim, spans: free}
+	}
+	if contested && !inLine && !draining {
+		v.waiting = true
+		return plan{command: claim}
+	}
+	return plan{sleep: sleep}
+}
+
+// drained ends the drains, as nothing is free.
+func (v *view) drained() {
+	for _, c := range v.consumers {
+		if c.draining {
+			c.credit = 0
+			v.log.mu.Broadcast()
+		}
+	}
+}
+
+func (v *view) leaveLine() {
+	if _, _, inLine := v.group.Place(v.me); inLine && v.waiting {
+		v.ledger.Submit(claims.Command{Op: claims.Unwait, Group: v.key.group, Line: v.me.Line})
+	}
+	v.waiting, v.deferring = false, time.Time{}
+}
+
+// skipVoid settles the offsets after the last message, which no acknowledgement
+// would cover until another message came.
+func (v *view) skipVoid() {
+	if v.group.Done.Gap(v.void) < v.next {
+		v.ledger.Submit(claims.Command{Op: claims.Skip, Group: v.key.group, Spans: []claims.Span{{v.void, v.next}}})
+	}
+}
+
+func (v *view) carryOut(ctx context.Context, p plan) error {
+	l := v.log
+	result, err := l.do(ctx, v.ledger, p.command)
+	if err != nil || len(p.spans) == 0 {
+		return err
+	}
+	var surplus, missing []claims.Span
+	for _, grant := range result.Granted {
+		for p.spans[0].Last() != grant.Offset {
+			p.spans = p.spans[1:]
+		}
+		span := p.spans[0]
+		if len(surplus) > 0 { // none may overtake one that goes back
+			surplus = append(surplus, span)
+			continue
+		}
+		raw, found, err := l.load(ctx, v.fetcher, grant.Offset)
+		if err != nil {
+			return err
+		}
+		if !found {
+			missing = append(missing, span)
+			continue
+		}
+		d := driver.Delivery{Count: 1 + grant.Failed + grant.Lost, Seen: grant.Failed}
+		d.Message, d.Err = record.Decode(raw, l.cfg.Destination)
+		if !v.deliver(d, span) {
+			surplus = append(surplus, span)
+		}
+	}
+	if len(missing) > 0 {
+		l.warnMissing(missing[0].Last())
+	}
+	for op, spans := range map[claims.Op][]claims.Span{claims.Release: surplus, claims.Ack: missing} {
+		if len(spans) == 0 {
+			continue
+		}
+		if _, err := l.do(ctx, v.ledger, claims.Command{Op: op, Group: v.key.group, Spans: spans}); err != nil {
+			return err
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	v.rounds++
+	l.mu.Broadcast()
+	return nil
+}
+
+// deliver gives a message to the next consumer with credit, if there is one.
+func (v *view) deliver(d driver.Delivery, span claims.Span) bool {
+	v.log.mu.Lock()
+	defer v.log.mu.Unlock()
+	i := slices.IndexFunc(v.consumers, func(c *Consumer) bool { return c.credit > 0 })
+	if i < 0 || v.log.Err() != nil {
+		return false
+	}
+	c := v.consumers[i]
+	v.consumers = append(slices.Delete(v.consumers, i, i+1), c)
+	c.credit--
+	c.lastTag++
+	d.Tag = c.lastTag
+	c.held[d.Tag] = span
+	c.sink.Deliver(d)
+	return true
+}
+
+// absorb indexes what one fetch brought, unless that would leave a gap.
+func (v *view) absorb(b batch, now int64) {
+	v.wake()
+	if v.next < b.from || v.next >= b.next {
+		return
+	}
+	queue := !v.log.cfg.Destination.Topic
+	for _, h := range b.headers {
+		if h.offset < v.next || v.group.Done.Has(h.offset) {
+			continue
+		}
+		// A subscription gets what cannot be decoded, whatever its selector: it
+		// is dead-lettered then, and would otherwise vanish.
+		if v.match == nil || v.match(h.message) || !queue && h.broken {
+			e := backlog.Entry{Span: claims.Span{v.void, h.offset + 1}, Expiration: h.message.Expiration}
+			due := h.message.DeliveryTime
+			if due <= now {
+				due = 0
+			}
+			v.index.Add(e, h.message.Priority, due)
+		} else if !queue {
+			continue
+		}
+		v.void = h.offset + 1
+	}
+	v.next = b.next
+	if v.index.Crowded() {
+		v.index.Sweep(v.group)
+	}
+}
