@@ -1,0 +1,108 @@
+// Package mem is a broker inside the process, for unit tests and examples. It
+// has every behaviour of the conformance catalogue.
+//
+// Importing it registers the scheme mem: connections to mem://NAME share the
+// broker [Named] NAME. For a broker that nothing else can reach, pass [New] to
+// jms.Connect.
+//
+// There is no socket and there are no users, so credentials, TLS and a dialer
+// have no effect, and a program's production options work unchanged. To see how
+// a program takes failures, use [Broker.Cut], [Broker.Restart] and [Link].
+package mem
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func init() {
+	driver.Register("mem", driver.Scheme{Open: func(u *driver.URL) (driver.Connector, error) {
+		if len(u.Hosts) > 1 || u.Path != "" {
+			return nil, errors.New("a mem URL has one name and no path, as in mem://test")
+		}
+		return Named(strings.Join(u.Hosts, "")), nil
+	}})
+}
+
+// A Broker holds queues, topics and subscriptions in memory. It has no goroutine
+// and needs no closing. It is a [driver.Connector].
+type Broker struct {
+	direct *Link
+
+	// mu guards the rest, and the state of everything that belongs to the broker.
+	mu            sync.Mutex
+	conns         map[*conn]struct{}
+	queues        map[driver.Destination]*queue
+	topics        map[driver.Destination][]*subscription
+	subscriptions map[subscriptionKey]*subscription
+	temporaries   map[driver.Destination]*conn
+}
+
+// New returns an empty broker.
+func New() *Broker {
+	b := &Broker{
+		conns:         map[*conn]struct{}{},
+		queues:        map[driver.Destination]*queue{},
+		topics:        map[driver.Destination][]*subscription{},
+		subscriptions: map[subscriptionKey]*subscription{},
+		temporaries:   map[driver.Destination]*conn{},
+	}
+	b.direct = b.NewLink()
+	return b
+}
+
+var named sync.Map // of *Broker, by name
+
+// Named returns the broker of mem://name, which lasts as long as the process.
+func Named(name string) *Broker {
+	b, _ := named.LoadOrStore(name, New())
+	return b.(*Broker)
+}
+
+// Connect implements [driver.Connector].
+func (b *Broker) Connect(ctx context.Context, o driver.Options) (driver.Conn, error) {
+	return b.direct.Connect(ctx, o)
+}
+
+// Cut ends every connection, as a network failure would. Unacknowledged messages
+// come again, flagged as redelivered.
+func (b *Broker) Cut() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.cut(func(*conn) bool { return true })
+}
+
+// Restart is a crash and an instant recovery: it cuts every connection, and
+// loses the non-persistent messages.
+func (b *Broker) Restart() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.cut(func(*conn) bool { return true })
+	for _, q := range b.queues {
+		q.dropNonPersistent()
+	}
+	for _, sub := range b.subscriptions {
+		sub.queue.dropNonPersistent()
+	}
+}
+
+var errCut = errors.New("mem: the connection was cut")
+
+// cut ends the chosen connections at one instant, so that none of them is
+// offered what another gives back.
+func (b *Broker) cut(chosen func(*conn) bool) {
+	var victims []*conn
+	for c := range b.conns {
+		if chosen(c) {
+			c.err = errCut
+			victims = append(victims, c)
+		}
+	}
+	for _, c := range victims {
+		c.end(errCut)
+	}
+}

@@ -1,0 +1,144 @@
+package mem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// The broker's mutex guards a session.
+type session struct {
+	conn      *conn
+	consumers map[*consumer]struct{}
+	unsettled map[driver.Tag]*entry
+	lastTag   driver.Tag
+}
+
+func (s *session) Resolve(ctx context.Context, d driver.Destination) error {
+	return s.conn.call(ctx, func() error { return s.conn.broker.check(d) })
+}
+
+func (s *session) Send(_ context.Context, m *driver.Message, r driver.Receipt) error {
+	c := s.conn
+	c.broker.mu.Lock()
+	defer c.broker.mu.Unlock()
+	switch {
+	case c.err != nil:
+		return c.lost()
+	case c.reachable():
+		r.Done(c.broker.publish(m))
+	default:
+		c.inFlight = append(c.inFlight, send{m, r})
+	}
+	return nil
+}
+
+func (s *session) Subscribe(ctx context.Context, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
+	c, b := &consumer{session: s, sink: sink}, s.conn.broker
+	return c, s.conn.call(ctx, func() (err error) {
+		if err := b.check(src.Destination); err != nil {
+			return err
+		}
+		if src.Destination.Topic {
+			if c.subscription, err = b.subscribe(s.conn.clientID, src); err != nil {
+				return err
+			}
+			c.queue = c.subscription.queue
+		} else {
+			c.queue, c.match = b.queue(src.Destination), src.Match
+		}
+		c.queue.consumers = append(c.queue.consumers, c)
+		s.consumers[c] = struct{}{}
+		return nil
+	})
+}
+
+func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Tag, _ bool) error {
+	return s.conn.call(ctx, func() error {
+		if err := s.checkHeld(tags); err != nil {
+			return err
+		}
+		switch o {
+		case driver.Failed:
+			s.giveBack(tags, 1, 1)
+		case driver.Released:
+			s.giveBack(tags, 0, 0)
+		default:
+			s.forget(tags)
+		}
+		return nil
+	})
+}
+
+func (s *session) checkHeld(tags []driver.Tag) error {
+	for _, tag := range tags {
+		if s.unsettled[tag] == nil {
+			return fmt.Errorf("%w: the session no longer holds delivery %d", driver.ErrConnectionLost, tag)
+		}
+	}
+	return nil
+}
+
+func (s *session) forget(tags []driver.Tag) {
+	for _, tag := range tags {
+		delete(s.unsettled, tag)
+	}
+}
+
+// giveBack returns deliveries to their places, with their counts raised as given.
+func (s *session) giveBack(tags []driver.Tag, returns, seen int) {
+	queues := map[*queue]struct{}{}
+	for _, tag := range slices.Backward(tags) { // so that each goes near the front
+		e := s.unsettled[tag]
+		e.returns += returns
+		e.seen += seen
+		e.queue.insert(e)
+		queues[e.queue] = struct{}{}
+	}
+	s.forget(tags)
+	for q := range queues {
+		q.dispatch()
+	}
+}
+
+func (s *session) Commit(ctx context.Context, batch driver.Batch) error {
+	b := s.conn.broker
+	return s.conn.call(ctx, func() error {
+		err := s.checkHeld(batch.Acks)
+		for _, m := range batch.Sends {
+			if err == nil && !m.Expendable {
+				err = b.check(m.Destination)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("%w: %w", driver.ErrRolledBack, err)
+		}
+		s.forget(batch.Acks)
+		for _, m := range batch.Sends {
+			if errors.Is(b.publish(m), driver.ErrInvalidDestination) {
+				batch.Dropped(m)
+			}
+		}
+		return nil
+	})
+}
+
+func (s *session) Close(ctx context.Context) error {
+	return s.conn.call(ctx, func() error {
+		s.end()
+		return nil
+	})
+}
+
+// end returns what is unsettled as flagged, since an application may have seen it.
+func (s *session) end() {
+	for c := range s.consumers {
+		c.end()
+	}
+	s.giveBack(slices.Sorted(maps.Keys(s.unsettled)), 1, 0)
+	delete(s.conn.sessions, s)
+}

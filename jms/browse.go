@@ -1,0 +1,47 @@
+package jms
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"time"
+)
+
+// Browse yields the messages that wait on a queue and satisfy the selector, in
+// the order that a consumer would get them, without consuming any. It is no
+// snapshot: messages that come or go meanwhile may or may not appear, and those
+// that consumers hold do not. An error, such as [ErrInvalidSelector], is the
+// last thing yielded.
+func (s *Session) Browse(ctx context.Context, queue Destination, selector string) iter.Seq2[*Message, error] {
+	return func(yield func(*Message, error) bool) {
+		if err := s.browse(ctx, queue, selector, yield); err != nil {
+			yield(nil, failedOn("browse", queue, err))
+		}
+	}
+}
+
+func (s *Session) browse(ctx context.Context, queue Destination, selector string, yield func(*Message, error) bool) error {
+	if queue.IsTopic() {
+		return fmt.Errorf("%w: only a queue can be browsed", ErrInvalidDestination)
+	}
+	src, err := s.conn.source(queue, &consumerConfig{selector: selector})
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	ln, err := s.awaitLine(ctx)
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	src.Destination = s.conn.onBroker(src.Destination)
+	for d, err := range ln.conn.Browse(ctx, src) {
+		if err != nil {
+			return err
+		}
+		if !expired(d.Message, time.Now()) && !yield(decode(new(Message), d.Message, max(d.Count, 1)), nil) {
+			break
+		}
+	}
+	return nil
+}

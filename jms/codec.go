@@ -1,0 +1,183 @@
+package jms
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const groupIDProperty = "JMSXGroupID"
+
+// encode checks what the application set on m, and copies it into w.
+func encode(w *driver.Message, m *Message, limits *Limits) error {
+	for _, h := range [...]struct{ name, text string }{
+		{"CorrelationID", m.CorrelationID}, {"Type", m.Type}, {"GroupID", m.GroupID},
+	} {
+		if !utf8.ValidString(h.text) {
+			return fmt.Errorf("%w: %s is not valid UTF-8", ErrFormat, h.name)
+		}
+	}
+	if !m.ReplyTo.IsZero() {
+		if err := m.ReplyTo.check(); err != nil {
+			return fmt.Errorf("ReplyTo: %w", err)
+		}
+	}
+	w.CorrelationID, w.Type, w.GroupID, w.ReplyTo = m.CorrelationID, m.Type, m.GroupID, m.ReplyTo.d
+	if n := len(m.Properties); n > limits.Properties {
+		return fmt.Errorf("%w: %d properties, and Limits.Properties is %d", ErrTooLarge, n, limits.Properties)
+	}
+	if err := encodeProperties(w, m.Properties); err != nil {
+		return err
+	}
+	return encodeBody(&w.Body, m.Body, limits)
+}
+
+func encodeProperties(w *driver.Message, properties map[string]any) error {
+	if len(properties) == 0 {
+		return nil
+	}
+	w.Properties = make(map[string]any, len(properties))
+	for name, v := range properties {
+		if err := checkName(name); err != nil {
+			return fmt.Errorf("%w: the property name %.40q %w", ErrFormat, name, err)
+		}
+		if isHeaderName(name) {
+			return fmt.Errorf("%w: %q is a header, and cannot be a property", ErrFormat, name)
+		}
+		v, err := encodeScalar(v)
+		if err != nil {
+			return fmt.Errorf("%w: property %q %w", ErrFormat, name, err)
+		}
+		if name != groupIDProperty {
+			w.Properties[name] = v
+			continue
+		}
+		group, ok := v.(string)
+		if !ok || w.GroupID != "" && w.GroupID != group {
+			return fmt.Errorf("%w: property %q must be a string, and agree with the GroupID field", ErrFormat, name)
+		}
+		w.GroupID = group
+	}
+	return nil
+}
+
+func isHeaderName(name string) bool {
+	switch name {
+	case "JMSDestination", "JMSDeliveryMode", "JMSMessageID", "JMSTimestamp", "JMSExpiration", "JMSDeliveryTime",
+		"JMSRedelivered", "JMSPriority", "JMSReplyTo", "JMSCorrelationID", "JMSType":
+		return true
+	}
+	return false
+}
+
+// encodeScalar takes the types of a property. Its error continues a sentence.
+func encodeScalar(v any) (any, error) {
+	switch x := v.(type) {
+	case bool, int8, int16, int32, int64, float32, float64:
+		return v, nil
+	case int:
+		return narrowInt(v), nil
+	case string:
+		if !utf8.ValidString(x) {
+			return nil, errors.New("is not valid UTF-8")
+		}
+		return v, nil
+	}
+	return nil, fmt.Errorf("has the type %T, which JMS cannot carry there: use a bool, a signed integer, a float or a string", v)
+}
+
+// encodeValue takes the types of a map or stream value.
+func encodeValue(v any) (any, error) {
+	switch x := v.(type) {
+	case nil:
+		return nil, nil
+	case []byte:
+		return cloneBytes(x), nil
+	case Char:
+		if x < 0 || x > unicode.MaxRune {
+			return nil, fmt.Errorf("is %#x, which is no character", int32(x))
+		}
+		return v, nil
+	}
+	return encodeScalar(v)
+}
+
+func encodeBody(w *driver.Body, body Body, limits *Limits) (err error) {
+	switch b := body.(type) {
+	case nil:
+	case Text:
+		if !utf8.ValidString(string(b)) {
+			return fmt.Errorf("%w: the Text body is not valid UTF-8 (use Bytes)", ErrFormat)
+		}
+		w.Kind, w.Text = driver.TextBody, string(b)
+	case Bytes:
+		w.Kind = driver.BytesBody
+		w.Data, err = encodeData(b, limits)
+	case Object:
+		if err := checkName(b.ContentType); err != nil {
+			return fmt.Errorf("%w: the Object's ContentType %w", ErrFormat, err)
+		}
+		w.Kind, w.ContentType = driver.ObjectBody, b.ContentType
+		w.Data, err = encodeData(b.Data, limits)
+	case Map:
+		w.Kind, w.Map = driver.MapBody, make(map[string]any, len(b))
+		for name, v := range b {
+			if name == "" || !utf8.ValidString(name) {
+				return fmt.Errorf("%w: the map name %.40q is empty or not valid UTF-8", ErrFormat, name)
+			}
+			if w.Map[name], err = encodeValue(v); err != nil {
+				return fmt.Errorf("%w: map entry %.40q %w", ErrFormat, name, err)
+			}
+		}
+	case Stream:
+		w.Kind, w.Stream = driver.StreamBody, make([]any, len(b))
+		for i, v := range b {
+			if w.Stream[i], err = encodeValue(v); err != nil {
+				return fmt.Errorf("%w: stream value %d %w", ErrFormat, i, err)
+			}
+		}
+	default:
+		return fmt.Errorf("%w: the body is a %T, not a Text, Bytes, Map, Stream or Object", ErrFormat, body)
+	}
+	return err
+}
+
+// encodeData refuses an oversized body before copying it.
+func encodeData(data []byte, limits *Limits) ([]byte, error) {
+	if err := limits.checkSize(len(data)); err != nil {
+		return nil, err
+	}
+	return cloneBytes(data), nil
+}
+
+// decode fills m with a copy of w that the application may change.
+func decode(m *Message, w *driver.Message, count int) *Message {
+	*m = Message{
+		Body: decodeBody(&w.Body), CorrelationID: w.CorrelationID, ReplyTo: Destination{w.ReplyTo},
+		Type: w.Type, GroupID: w.GroupID, stamp: stampOf(w), count: count,
+	}
+	if len(w.Properties) > 0 {
+		m.Properties = maps.Clone(w.Properties)
+	}
+	return m
+}
+
+func decodeBody(w *driver.Body) Body {
+	switch w.Kind {
+	case driver.TextBody:
+		return Text(w.Text)
+	case driver.BytesBody:
+		return Bytes(cloneBytes(w.Data))
+	case driver.ObjectBody:
+		return Object{ContentType: w.ContentType, Data: cloneBytes(w.Data)}
+	case driver.MapBody:
+		return cloneMap(w.Map)
+	case driver.StreamBody:
+		return cloneStream(w.Stream)
+	}
+	return nil
+}

@@ -1,0 +1,269 @@
+package jms
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A Conn is a connection to a broker. When the broker is lost, it reconnects and
+// restores its sessions, consumers and temporary destinations; calls made
+// meanwhile wait for that, for as long as their contexts last.
+type Conn struct {
+	connector driver.Connector
+	config    *dialConfig
+	options   driver.Options
+	unique    string        // begins the names and ids that this connection makes
+	serial    atomic.Uint64 // ends them
+	crew      crew
+	events    herald
+	requests  requester
+
+	life     context.Context    // ends when the driver's connection is to close
+	end      context.CancelFunc // ends life
+	patience context.Context    // ends when Close runs out of time
+	abandon  context.CancelFunc // ends patience
+	hungUp   chan struct{}      // closed when the last driver connection is closed
+	finished chan struct{}      // closed when shutdown has set closeErr
+	closeErr error
+
+	// mu guards the rest. It may be taken before a session's mutex, never after.
+	mu          sync.Mutex
+	changed     signal
+	link        *link // nil while reconnecting
+	info        driver.Info
+	failure     error // why reconnection gave up
+	stopped     bool
+	closing     bool // listeners and callbacks may still use the connection
+	closed      bool
+	sessions    map[*Session]struct{}
+	temporaries map[Destination]driver.Destination // to their names on the present link
+
+	claims claims
+}
+
+func open(ctx context.Context, connector driver.Connector, config *dialConfig, opts []DialOption) (*Conn, error) {
+	if err := config.finish(opts); err != nil {
+		return nil, err
+	}
+	c := &Conn{
+		connector: connector, config: config, unique: rand.Text()[:20], stopped: config.stopped,
+		events: herald{callback: config.events, logger: config.logger},
+		hungUp: make(chan struct{}), finished: make(chan struct{}),
+		sessions: map[*Session]struct{}{}, temporaries: map[Destination]driver.Destination{},
+	}
+	c.requests.setup = make(chan struct{}, 1)
+	c.options = driver.Options{
+		ClientID: config.clientID, Origin: cmp.Or(config.clientID, c.unique),
+		User: config.user, Password: config.password, TLS: config.tls, Dialer: config.dialer,
+		Heartbeat: config.heartbeat, MaxMessageSize: config.limits.MessageSize,
+		Logger: cmp.Or(config.logger, slog.New(slog.DiscardHandler)), Notify: c.events.notify,
+	}
+	c.patience, c.abandon = context.WithCancel(context.Background())
+	c.life, c.end = context.WithCancel(c.patience)
+	l, err := c.connect(ctx)
+	if err == nil {
+		if err = config.redelivery.supportedBy(l.info); err != nil {
+			_ = l.conn.Close(ctx)
+		}
+	}
+	if err != nil {
+		c.abandon()
+		return nil, err
+	}
+	c.link, c.info = l, l.info
+	c.crew.run(func() { c.supervise(l) })
+	return c, nil
+}
+
+// newName returns prefix followed by a text that no other call, on any
+// connection, returns.
+func (c *Conn) newName(prefix string) string {
+	var buf [64]byte
+	name := append(append(append(buf[:0], prefix...), c.unique...), '-')
+	return string(strconv.AppendUint(name, c.serial.Add(1), 10))
+}
+
+// ClientID returns the connection's client id, or "" if it has none.
+func (c *Conn) ClientID() string { return c.config.clientID }
+
+// Info describes the broker last connected to, and lists the behaviours that
+// differ on it.
+func (c *Conn) Info() driver.Info {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	info := c.info
+	info.Differences = slices.Clone(info.Differences)
+	return info
+}
+
+// Ping makes a round trip to the broker. While the connection is being restored
+// it fails at once, with [ErrConnectionLost].
+func (c *Conn) Ping(ctx context.Context) error {
+	c.mu.Lock()
+	l, err := c.link, c.unusable()
+	c.mu.Unlock()
+	switch {
+	case err != nil:
+	case l == nil:
+		err = fmt.Errorf("%w: reconnecting", ErrConnectionLost)
+	default:
+		err = l.conn.Ping(ctx)
+	}
+	return failed("ping", err)
+}
+
+// DeleteDestination removes a queue or a topic from the broker, with its
+// messages. Removing one that does not exist succeeds. It may need more rights
+// than sending and receiving do.
+func (c *Conn) DeleteDestination(ctx context.Context, d Destination) error {
+	if d.IsTemporary() {
+		return c.DeleteTemporary(ctx, d)
+	}
+	err := d.check()
+	if err == nil {
+		err = c.onLink(ctx, func(l *link) error { return l.conn.Delete(ctx, d.d) })
+	}
+	return failedOn("delete", d, err)
+}
+
+// unusable needs c.mu.
+func (c *Conn) unusable() error {
+	if c.closed {
+		return ErrClosed
+	}
+	return c.failure
+}
+
+// allSessions needs c.mu.
+func (c *Conn) allSessions() []*Session { return slices.Collect(maps.Keys(c.sessions)) }
+
+// Start begins or resumes handing over messages.
+func (c *Conn) Start() error {
+	_, err := c.setStopped(false)
+	return failed("start", err)
+}
+
+// Stop pauses the handing over of messages until [Conn.Start], and waits for
+// running listeners to return. Nothing is lost, and sending goes on. A listener
+// that calls Stop with its own context gets [ErrIllegalState].
+func (c *Conn) Stop(ctx context.Context) error {
+	if in := scopeOf(ctx); in.session != nil && in.session.conn == c && in.listening() {
+		return failed("stop", errOwnListener)
+	}
+	sessions, err := c.setStopped(true)
+	for _, s := range sessions {
+		err = cmp.Or(err, s.awaitListener(ctx))
+	}
+	return failed("stop", err)
+}
+
+func (c *Conn) setStopped(stopped bool) (affected []*Session, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, ErrClosed
+	}
+	c.stopped = stopped
+	for s := range c.sessions {
+		if !s.internal {
+			s.setStopped(stopped)
+			affected = append(affected, s)
+		}
+	}
+	return affected, nil
+}
+
+// hangUpGrace is how long an impatient Close waits for the sockets to close.
+const hangUpGrace = 250 * time.Millisecond
+
+// Close waits for running listeners, closes every session as [Session.Close]
+// does, and disconnects, which ends the temporary destinations. It returns the
+// failures of sends that did not wait.
+//
+// If ctx ends first, handlers' contexts end and the connection is dropped:
+// unconfirmed sends are in doubt, and the broker takes unacknowledged messages
+// back. Closing again does no harm. A listener or send callback that calls Close
+// with its own context gets [ErrIllegalState].
+func (c *Conn) Close(ctx context.Context) error {
+	if in := scopeOf(ctx); in.session != nil && in.session.conn == c {
+		if err := in.session.refuseClose(ctx); err != nil {
+			return failed("close connection", err)
+		}
+	}
+	mark := c.events.mark()
+	c.mu.Lock()
+	first := !c.closing
+	c.closing = true
+	c.mu.Unlock()
+	if first {
+		c.crew.run(c.shutdown)
+	}
+	if err := c.crew.wait(ctx); err != nil && !isClosed(c.finished) {
+		c.abandon()
+		grace, cancel := context.WithTimeout(context.Background(), hangUpGrace)
+		defer cancel()
+		if first && await(grace, c.finished) == nil {
+			err = gather(err, c.closeErr)
+		}
+		return failed("close connection", err)
+	}
+	_ = c.events.drain(ctx, mark) // The connection is closed, whatever the callback does.
+	if !first {
+		return nil
+	}
+	return failed("close connection", c.closeErr)
+}
+
+// shutdown lets the application's sessions finish before the requester's, which
+// their listeners may be using.
+func (c *Conn) shutdown() {
+	c.mu.Lock()
+	sessions := slices.DeleteFunc(c.allSessions(), func(s *Session) bool { return s.internal })
+	c.mu.Unlock()
+	for _, s := range sessions {
+		s.halt()
+	}
+	for _, s := range sessions {
+		_ = s.awaitListener(c.patience)
+	}
+	errs := closeSessions(sessions)
+
+	c.mu.Lock()
+	c.closed = true
+	c.changed.fire()
+	sessions = c.allSessions()
+	c.mu.Unlock()
+	errs = append(errs, closeSessions(sessions)...)
+
+	c.end()
+	<-c.hungUp
+	c.abandon()
+	c.closeErr = gather(errs...)
+	close(c.finished)
+}
+
+// closeSessions closes the sessions side by side, and returns the errors of
+// those that nobody else was closing.
+func closeSessions(sessions []*Session) (errs []error) {
+	mine := make([]bool, len(sessions))
+	for i, s := range sessions {
+		mine[i] = s.beginClose()
+	}
+	for i, s := range sessions {
+		if <-s.finished; mine[i] {
+			errs = append(errs, s.closeErr)
+		}
+	}
+	return errs
+}

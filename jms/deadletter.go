@@ -1,0 +1,126 @@
+package jms
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// The properties that dead-lettering adds to a message.
+const (
+	// PropDeadLetterOrigin is where the message was received, as "queue:NAME"
+	// or "topic:NAME".
+	PropDeadLetterOrigin = "polyjms_dlq_origin"
+	// PropDeadLetterReason says why it was dead-lettered, with the last error.
+	PropDeadLetterReason = "polyjms_dlq_reason"
+	// PropDeadLetterCount is how often an application had it, as an int32.
+	PropDeadLetterCount = "polyjms_dlq_deliveries"
+)
+
+const (
+	maxReason  = 1024            // characters
+	reburyWait = 5 * time.Second // after the dead-letter queue has refused a message
+)
+
+// burials are the messages that wait to be dead-lettered. The session's mutex
+// guards them.
+type burials struct {
+	queue   []burial
+	running bool
+}
+
+type burial struct {
+	held   *held
+	to     Destination // none: the broker's route
+	reason error
+	seen   int
+}
+
+// condemn has h dead-lettered in the background. It needs s.mu.
+func (s *Session) condemn(h *held) {
+	r, b := h.feed.reader, &s.burials
+	reason := h.cause
+	if r.exhausted(h) && !isPermanent(reason) {
+		reason = fmt.Errorf("%d deliveries failed, and the limit is %d", h.seen(), r.policy.MaxDeliveries)
+		if h.cause != nil {
+			reason = fmt.Errorf("%w; the last with: %w", reason, h.cause)
+		}
+	}
+	r.move(h, condemned)
+	b.queue = append(b.queue, burial{h, r.policy.DeadLetter, reason, h.seen()})
+	if b.running {
+		return
+	}
+	b.running = true
+	s.conn.crew.run(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for len(b.queue) > 0 {
+			next := b.queue[0]
+			b.queue[0], b.queue = burial{}, b.queue[1:]
+			if next.held.state == condemned {
+				s.bury(next)
+			}
+		}
+		b.running = false
+	})
+}
+
+// bury acknowledges a message only once the broker has confirmed its copy. It
+// needs s.mu, and releases it meanwhile.
+func (s *Session) bury(b burial) {
+	h := b.held
+	r := h.feed.reader
+	outcome := driver.Rejected
+	var err error
+	s.mu.Unlock()
+	if !b.to.IsZero() {
+		outcome, err = driver.Accepted, s.sendDeadLetter(b)
+	}
+	if err == nil {
+		// The event goes out while the message is still the session's, so that
+		// it comes before the end of a Close.
+		s.conn.events.about(EventDeadLettered, b.reason, h.Message)
+		_ = s.settle(outcome, []*held{h}, true) // If this fails, the message comes again.
+	}
+	s.mu.Lock()
+	if s.liveLine(); err == nil || h.state != condemned {
+		return
+	}
+	h.buryErr = failedOn("dead-letter "+h.Message.ID+" to", b.to, err)
+	s.conn.events.about(EventWarning, h.buryErr, h.Message)
+	if r.phase == reading {
+		r.setAside(h, reburyWait, func() { s.condemn(h) })
+	} else {
+		r.giveBack(h)
+		s.doChores()
+	}
+}
+
+func (s *Session) sendDeadLetter(b burial) error {
+	ln, w := b.held.feed.line, *b.held.Message
+	w.Destination, w.Origin, w.Expendable = s.conn.onBroker(b.to.d), "", false
+	w.Expiration, w.DeliveryTime = 0, 0
+	if w.ID == "" {
+		w.ID = s.conn.newName("ID:")
+	}
+	w.Properties = map[string]any{}
+	maps.Copy(w.Properties, b.held.Message.Properties)
+	w.Properties[PropDeadLetterOrigin] = b.held.feed.reader.from().String()
+	w.Properties[PropDeadLetterReason] = strings.ToValidUTF8(fmt.Sprintf("%.*s", maxReason, b.reason.Error()), "?")
+	w.Properties[PropDeadLetterCount] = int32(b.seen)
+	confirmed := make(receipt, 1)
+	if err := ln.session.Send(ln.ctx, &w, confirmed); err != nil {
+		return err
+	}
+	return <-confirmed
+}
+
+// A receipt is a [driver.Receipt] to wait on.
+type receipt chan error
+
+// Done implements [driver.Receipt].
+func (r receipt) Done(err error) { r <- err }

@@ -1,0 +1,125 @@
+package jms
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Dial connects to the broker at url, and starts delivery unless [WithStopped]
+// is given. The URL has the form
+//
+//	scheme://user:password@host1:port,host2:port/path?option=value
+//
+// and the program must import the driver of its scheme. An unknown option is an
+// error. Dial tries each host once, and ctx covers only that; a connection that
+// is lost later is restored as the [ReconnectPolicy] says.
+func Dial(ctx context.Context, url string, opts ...DialOption) (*Conn, error) {
+	u, err := driver.ParseURL(url)
+	if err != nil {
+		return nil, failed("dial", err)
+	}
+	c, err := dial(ctx, u, opts)
+	return c, failed("dial "+u.String(), err)
+}
+
+// Connect is [Dial] with a driver's typed configuration in place of a URL.
+func Connect(ctx context.Context, c driver.Connector, opts ...DialOption) (*Conn, error) {
+	conn, err := open(ctx, c, &dialConfig{prefetch: adaptive}, opts)
+	return conn, failed("connect", err)
+}
+
+func dial(ctx context.Context, u *driver.URL, opts []DialOption) (*Conn, error) {
+	scheme, ok := driver.Lookup(u.Scheme)
+	if !ok {
+		return nil, fmt.Errorf("no driver has the scheme %q; this program has [%s] (import a package under github.com/polyjms/polyjms/drivers for more)",
+			u.Scheme, strings.Join(driver.Schemes(), " "))
+	}
+	config, err := readURL(u, scheme.TLS)
+	if err != nil {
+		return nil, err
+	}
+	connector, err := scheme.Open(u)
+	if err != nil {
+		return nil, err
+	}
+	if err := u.Params.Err(); err != nil {
+		return nil, err
+	}
+	return open(ctx, connector, config, opts)
+}
+
+// readURL reads the options that all drivers share.
+func readURL(u *driver.URL, secure bool) (*dialConfig, error) {
+	p := u.Params
+	c := &dialConfig{
+		user: u.User, password: u.Password,
+		clientID:  p.String("clientID", p.String("jms.clientID", "")),
+		heartbeat: p.Duration("heartbeat", 0),
+		prefetch:  p.Int("prefetch", adaptive),
+		reconnect: ReconnectPolicy{
+			MaxAttempts: p.Int("reconnectAttempts", 0),
+			Delay:       p.Duration("reconnectDelay", 0),
+			MaxDelay:    p.Duration("reconnectMaxDelay", 0),
+			Timeout:     p.Duration("connectTimeout", 0),
+		},
+		redelivery: RedeliveryPolicy{
+			MaxDeliveries: p.Int("maxDeliveries", 0),
+			DeadLetter:    Queue(p.String("deadLetterQueue", "")),
+		},
+	}
+	if !p.Bool("reconnect", true) {
+		c.reconnect.MaxAttempts = -1
+	}
+	if c.prefetch < 0 && c.prefetch != adaptive {
+		return nil, errors.New("URL option prefetch must not be negative")
+	}
+	if p.Bool("useAsyncSend", p.Bool("jms.useAsyncSend", false)) {
+		c.sendMode = SendAsync
+	}
+	if p.Bool("alwaysSyncSend", p.Bool("jms.alwaysSyncSend", false)) {
+		c.sendMode = SendSync
+	}
+	var err error
+	c.tls, err = readTLS(p, secure)
+	return c, err
+}
+
+func readTLS(p *driver.Params, secure bool) (*tls.Config, error) {
+	config := &tls.Config{
+		ServerName:         p.String("tlsServerName", ""),
+		InsecureSkipVerify: p.Bool("tlsSkipVerify", false),
+	}
+	ca, cert := p.String("tlsCA", ""), p.String("tlsCert", "")
+	key := p.String("tlsKey", cert)
+	if !secure {
+		if ca+key+config.ServerName != "" || config.InsecureSkipVerify {
+			return nil, errors.New("the URL has TLS options, but its scheme is one without TLS")
+		}
+		return nil, nil
+	}
+	if ca != "" {
+		pem, err := os.ReadFile(ca)
+		if err != nil {
+			return nil, fmt.Errorf("URL option tlsCA: %w", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("URL option tlsCA: %s holds no certificate in PEM form", ca)
+		}
+	}
+	if key != "" {
+		pair, err := tls.LoadX509KeyPair(cert, key)
+		if err != nil {
+			return nil, fmt.Errorf("URL options tlsCert and tlsKey: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}

@@ -1,0 +1,138 @@
+package jms
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A feed is a driver's consumer on one link, and its [driver.Sink].
+// The session's mutex guards the fields from credit on.
+type feed struct {
+	reader   *reader
+	line     *line
+	consumer driver.Consumer
+
+	credit  int
+	busy    bool // a call of the consumer is running
+	closed  bool
+	failure error
+}
+
+// Deliver implements [driver.Sink].
+func (f *feed) Deliver(d driver.Delivery) {
+	r := f.reader
+	s := r.session
+	h := &held{Delivery: d, feed: f, size: d.Message.Size() + heldOverhead}
+	h.Count = max(d.Count, 1)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r.feed != f {
+		return
+	}
+	f.credit = max(f.credit-1, 0)
+	r.window.arrived(h.size)
+	r.ledger.add(h)
+	switch {
+	case r.phase != reading:
+		if r.phase != retiring { // which gives everything back in one go
+			r.giveBack(h)
+			s.doChores()
+		}
+	case d.Err != nil && r.canBury():
+		h.cause = fmt.Errorf("it cannot be decoded: %w", d.Err)
+		s.condemn(h)
+	case r.exhausted(h):
+		s.condemn(h)
+	}
+	r.wake()
+}
+
+// Revoke implements [driver.Sink].
+func (f *feed) Revoke(tags []driver.Tag) {
+	revoked := make(map[driver.Tag]bool, len(tags))
+	for _, tag := range tags {
+		revoked[tag] = true
+	}
+	r := f.reader
+	r.session.mu.Lock()
+	defer r.session.mu.Unlock()
+	for h := range r.ledger.all() {
+		if h.feed == f && revoked[h.Tag] {
+			r.lose(h)
+		}
+	}
+	r.wake()
+}
+
+// Fail implements [driver.Sink].
+func (f *feed) Fail(err error) {
+	r := f.reader
+	r.session.mu.Lock()
+	defer r.session.mu.Unlock()
+	if f.failure != nil {
+		return
+	}
+	f.failure = as(ErrConnectionLost, err)
+	if r.feed == f && !f.line.dead() {
+		r.replace(f)
+	}
+}
+
+// refill grants the credit that the window wants, and reports whether it did.
+// It needs the session's mutex, and releases it meanwhile.
+func (r *reader) refill(asking bool) bool {
+	s, f := r.session, r.feed
+	if f == nil || f.busy || r.phase != reading || s.stopped || s.halted {
+		return false
+	}
+	n := r.wanted(asking)
+	if n == 0 {
+		return false
+	}
+	f.credit += n
+	f.busy = true
+	s.mu.Unlock()
+	f.consumer.Grant(n)
+	s.mu.Lock()
+	f.rest()
+	return true
+}
+
+func (r *reader) wanted(asking bool) int {
+	l := &r.ledger
+	return r.window.grant(r.feed.credit, l.count[waiting], l.bytes[waiting]+l.bytes[condemned], asking)
+}
+
+// control makes a call that ends the credit, when no other call of the consumer
+// is running. A consumer that fails one is in an unknown state, so its link is
+// given up. It needs the session's mutex, and releases it meanwhile.
+func (f *feed) control(call func(context.Context) error) {
+	s := f.reader.session
+	s.changed.always(&s.mu, func() bool { return !f.busy })
+	if f.closed || f.line.dead() {
+		return
+	}
+	f.busy = true
+	s.mu.Unlock()
+	err := call(f.line.ctx)
+	s.mu.Lock()
+	if err != nil && f.failure == nil {
+		f.line.drop(failedOn("consumer of", f.reader.from(), err))
+	}
+	f.credit = 0
+	f.rest()
+}
+
+// close closes the driver's consumer, as control would.
+func (f *feed) close() {
+	f.control(f.consumer.Close)
+	f.closed = true
+}
+
+func (f *feed) rest() {
+	f.busy = false
+	f.reader.session.changed.fire()
+	f.reader.wake()
+}

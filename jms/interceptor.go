@@ -1,0 +1,50 @@
+package jms
+
+import "context"
+
+// An Interceptor wraps the work of a connection, for tracing, metrics or
+// logging. Any field may be nil. Each function calls next at most once, before
+// it returns, with ctx or a context derived from it. See [WithInterceptor].
+type Interceptor struct {
+	// Send wraps each send call, and may change m before calling next. For a
+	// send that does not wait, next does not either.
+	Send func(ctx context.Context, to Destination, m *Message, next func(context.Context) error) error
+
+	// Receive wraps each Receive and TryReceive, and each step of Messages.
+	Receive func(ctx context.Context, from Destination, next func(context.Context) (*Message, error)) (*Message, error)
+
+	// Handle wraps each call of a listener or of a Serve handler, together with
+	// the acknowledgement or commit that follows its success. If Handle does not
+	// call next, its own result counts as the handler's.
+	Handle func(ctx context.Context, m *Message, next func(context.Context) error) error
+}
+
+// around returns the interceptor that runs outer, and inner within it.
+func (outer Interceptor) around(inner Interceptor) Interceptor {
+	both := outer
+	if inner.Send != nil {
+		both.Send = inner.Send
+		if outer.Send != nil {
+			both.Send = func(ctx context.Context, to Destination, m *Message, next func(context.Context) error) error {
+				return outer.Send(ctx, to, m, func(ctx context.Context) error { return inner.Send(ctx, to, m, next) })
+			}
+		}
+	}
+	if inner.Receive != nil {
+		both.Receive = inner.Receive
+		if outer.Receive != nil {
+			both.Receive = func(ctx context.Context, from Destination, next func(context.Context) (*Message, error)) (*Message, error) {
+				return outer.Receive(ctx, from, func(ctx context.Context) (*Message, error) { return inner.Receive(ctx, from, next) })
+			}
+		}
+	}
+	if inner.Handle != nil {
+		both.Handle = inner.Handle
+		if outer.Handle != nil {
+			both.Handle = func(ctx context.Context, m *Message, next func(context.Context) error) error {
+				return outer.Handle(ctx, m, func(ctx context.Context) error { return inner.Handle(ctx, m, next) })
+			}
+		}
+	}
+	return both
+}

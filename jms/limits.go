@@ -1,0 +1,55 @@
+package jms
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+)
+
+// Limits bounds the memory that a connection uses. A zero field means its
+// default. A broker may have lower limits of its own.
+type Limits struct {
+	// MessageSize is the most bytes in a sent message's body and properties.
+	// A larger one is refused with [ErrTooLarge]. The default is 64 MiB.
+	MessageSize int
+
+	// Properties is the most properties on a sent message. The default is 1,000.
+	Properties int
+
+	// TransactionMessages and TransactionBytes limit the sends of a transaction,
+	// which wait in memory for its commit. One more is refused with
+	// [ErrTooLarge]. The defaults are 1,000,000 and 1 GiB.
+	TransactionMessages, TransactionBytes int
+
+	// UnconfirmedSends and UnconfirmedBytes limit what a session has sent and
+	// the broker not yet confirmed. One more send waits. The defaults are 1,024
+	// and 64 MiB.
+	UnconfirmedSends, UnconfirmedBytes int
+
+	// PrefetchBytes limits what a consumer fetches ahead, going by the size of
+	// its recent messages. The default is 16 MiB.
+	PrefetchBytes int
+}
+
+func (l Limits) withDefaults() (Limits, error) {
+	if min(l.MessageSize, l.Properties, l.TransactionMessages, l.TransactionBytes,
+		l.UnconfirmedSends, l.UnconfirmedBytes, l.PrefetchBytes) < 0 {
+		return l, errors.New("a field of Limits is negative")
+	}
+	return Limits{
+		MessageSize:         cmp.Or(l.MessageSize, 64<<20),
+		Properties:          cmp.Or(l.Properties, 1000),
+		TransactionMessages: cmp.Or(l.TransactionMessages, 1_000_000),
+		TransactionBytes:    cmp.Or(l.TransactionBytes, 1<<30),
+		UnconfirmedSends:    cmp.Or(l.UnconfirmedSends, 1024),
+		UnconfirmedBytes:    cmp.Or(l.UnconfirmedBytes, 64<<20),
+		PrefetchBytes:       cmp.Or(l.PrefetchBytes, 16<<20),
+	}, nil
+}
+
+func (l *Limits) checkSize(size int) error {
+	if size > l.MessageSize {
+		return fmt.Errorf("%w: the message has %d bytes, and Limits.MessageSize is %d", ErrTooLarge, size, l.MessageSize)
+	}
+	return nil
+}

@@ -1,0 +1,240 @@
+package jms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Receive waits for the next message. When ctx ends it returns ctx.Err(), and no
+// message is lost by that. Closing the consumer ends it with [ErrClosed].
+func (c *Consumer) Receive(ctx context.Context) (*Message, error) { return c.intercepted(ctx, true) }
+
+// TryReceive returns the next message if the broker has one now, and otherwise
+// [ErrNoMessage]. It also returns that while the connection is stopped, and
+// while the next message waits for its redelivery delay.
+func (c *Consumer) TryReceive(ctx context.Context) (*Message, error) {
+	return c.intercepted(ctx, false)
+}
+
+// Messages yields what [Consumer.Receive] returns, up to and including its
+// first error: the context's when ctx ends, and [ErrClosed] after a close.
+func (c *Consumer) Messages(ctx context.Context) iter.Seq2[*Message, error] {
+	return func(yield func(*Message, error) bool) {
+		for {
+			if m, err := c.Receive(ctx); !yield(m, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (c *Consumer) intercepted(ctx context.Context, wait bool) (*Message, error) {
+	if intercept := c.session.conn.config.interceptor.Receive; intercept != nil {
+		return intercept(ctx, c.Destination(), func(ctx context.Context) (*Message, error) { return c.receive(ctx, wait) })
+	}
+	return c.receive(ctx, wait)
+}
+
+func (c *Consumer) receive(ctx context.Context, wait bool) (*Message, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	s, r := c.session, c.reader
+	s.mu.Lock()
+	r.askers++
+	h, err := c.next(ctx, wait)
+	r.askers--
+	if err != nil {
+		r.withdraw()
+		s.mu.Unlock()
+		if errors.Is(err, ErrNoMessage) || errors.Is(err, ctx.Err()) {
+			return nil, err
+		}
+		return nil, failedOn("receive from", r.from(), err)
+	}
+	handover := h.handovers
+	switch s.mode {
+	case AutoAck:
+		r.move(h, leaving)
+	case DupsOKAck:
+		s.ackLazily(h)
+	}
+	r.refill(false)
+	s.mu.Unlock()
+	if s.mode == AutoAck {
+		if err := s.ackReceived(ctx, h); err != nil {
+			return nil, err
+		}
+	}
+	return h.message(handover), nil
+}
+
+// next needs the session's mutex, and releases it while it waits.
+func (c *Consumer) next(ctx context.Context, wait bool) (*held, error) {
+	s, r := c.session, c.reader
+	drained, seq := false, r.ledger.seq
+	for {
+		if err := c.unusable(); err != nil {
+			return nil, err
+		}
+		if c.listener != nil {
+			return nil, fmt.Errorf("%w: the consumer has a listener", ErrIllegalState)
+		}
+		if h := r.take(); h != nil {
+			return h, nil
+		}
+		switch {
+		case wait:
+			if r.refill(true) {
+				continue
+			}
+		case s.stopped:
+			return nil, ErrNoMessage
+		case r.feed == nil || s.line == nil || s.tx.committing > 0:
+		case r.ledger.count[waiting] > 0 || drained && seq == r.ledger.seq:
+			return nil, ErrNoMessage
+		default: // Ask again if all that came had expired, or went to another receive.
+			seq = r.ledger.seq
+			var err error
+			if drained, err = r.drain(ctx); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		if err := r.ready.wait(ctx, &s.mu); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// unusable needs the session's mutex.
+func (c *Consumer) unusable() error {
+	s := c.session
+	switch {
+	case c.closed() || s.halted:
+		return ErrClosed
+	case s.failure != nil:
+		return s.failure
+	}
+	return c.reader.failure
+}
+
+// take hands over the next message, if one is ready. It needs the session's mutex.
+func (r *reader) take() *held {
+	s := r.session
+	// A commit that fails puts its messages back in front, so none overtakes it.
+	if s.stopped || s.liveLine() == nil || s.tx.committing > 0 {
+		return nil
+	}
+	now := time.Now()
+	r.window.asked(now)
+	for h := r.ledger.first(); h != nil; h = r.ledger.first() {
+		if expired(h.Message, now) {
+			s.assign(h, driver.Expired)
+			s.doChores()
+			continue
+		}
+		if now.Before(h.notBefore) {
+			r.wakeIn(h.notBefore.Sub(now))
+			return nil
+		}
+		h.handovers++
+		r.move(h, handed)
+		r.window.handed(now)
+		return h
+	}
+	return nil
+}
+
+func expired(w *driver.Message, now time.Time) bool {
+	return w.Expiration != 0 && now.UnixMilli() > w.Expiration
+}
+
+func (r *reader) wakeIn(d time.Duration) {
+	if r.alarm != nil {
+		r.alarm.Reset(d)
+		return
+	}
+	r.alarm = time.AfterFunc(d, func() {
+		r.session.mu.Lock()
+		defer r.session.mu.Unlock()
+		r.wake()
+	})
+}
+
+// message makes the application's copy for one hand-over of h.
+func (h *held) message(handover int) *Message {
+	m := &h.first
+	if handover > 1 {
+		m = new(Message)
+	}
+	decode(m, h.Message, h.Count+handover-1)
+	m.held, m.handover = h, handover
+	if from := h.feed.reader.from(); from.IsTemporary() {
+		m.stamp.destination = from // as the application knows it, whatever a reconnection did
+	}
+	return m
+}
+
+// drain asks the broker for what it has now, and reports whether it answered.
+// It needs the session's mutex, and releases it while it waits.
+func (r *reader) drain(ctx context.Context) (answered bool, err error) {
+	s, f := r.session, r.feed
+	finished := false
+	s.conn.crew.run(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.changed.always(&s.mu, func() bool { return !f.busy })
+		if r.feed == f && r.phase == reading {
+			n := r.wanted(true)
+			f.credit += n
+			f.control(func(ctx context.Context) error {
+				if n > 0 {
+					f.consumer.Grant(n)
+				}
+				return f.consumer.Drain(ctx)
+			})
+		}
+		finished = true
+		s.changed.fire()
+		if r.window.prefetch != adaptive {
+			r.refill(false)
+		}
+	})
+	err = s.changed.until(ctx, &s.mu, func() bool { return finished || r.phase != reading || s.halted })
+	return r.feed == f && !f.line.dead(), err
+}
+
+// withdraw takes back the request of a receive that ended empty-handed, on a
+// consumer that fetches nothing ahead. It needs the session's mutex.
+func (r *reader) withdraw() {
+	s, f := r.session, r.feed
+	unasked := func() bool {
+		return r.window.prefetch == 0 && r.askers == 0 && r.phase == reading && r.consumer.listener == nil && r.feed == f
+	}
+	if f == nil || !unasked() || f.credit == 0 && !f.busy && r.ledger.count[waiting] == 0 {
+		return
+	}
+	s.conn.crew.run(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.changed.always(&s.mu, func() bool { return !f.busy })
+		if unasked() && f.credit > 0 {
+			f.control(f.consumer.Stop)
+		}
+		if !unasked() {
+			return
+		}
+		for _, h := range r.ledger.appendIn(nil, waiting) {
+			if h.handovers == 0 {
+				r.giveBack(h)
+			}
+		}
+		s.doChores()
+	})
+}

@@ -1,0 +1,148 @@
+package jms
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Request sends m and waits for its reply. The copy that is sent has a temporary
+// queue of the connection as its ReplyTo, and its own id as its CorrelationID if
+// m has none. A reply is recognised by either. Requests may run side by side,
+// each with a correlation id of its own, and also while the connection is stopped.
+//
+// When ctx ends it returns ctx.Err(), and a later reply is dropped. If the
+// connection is lost after the send, so is the reply: the error then matches
+// [ErrInDoubt], as the request may have been served.
+func (c *Conn) Request(ctx context.Context, to Destination, m *Message, opts ...SendOption) (*Message, error) {
+	r := &c.requests
+	if err := r.start(ctx, c); err != nil {
+		return nil, failedOn("request from", to, err)
+	}
+	l, err := c.awaitLink(ctx)
+	if err != nil {
+		return nil, failedOn("request from", to, err)
+	}
+	reply := make(chan *Message, 1)
+	var keys []string
+	defer func() { r.forget(keys) }()
+	adjust := func(w *driver.Message) (err error) {
+		w.ReplyTo, w.CorrelationID = r.queue.d, cmp.Or(w.CorrelationID, w.ID)
+		keys, err = r.expect(reply, w.ID, w.CorrelationID)
+		return err
+	}
+	// The send waits in every mode, so that its failure is not mistaken for silence.
+	if err := r.session.send(ctx, sendCall{to: to, m: m, adjust: adjust, sync: true}, opts); err != nil {
+		return nil, err
+	}
+	select {
+	case m := <-reply:
+		return m, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-r.session.finished:
+		err = ErrClosed
+	case <-l.ctx.Done():
+		err = as(ErrConnectionLost, context.Cause(l.ctx))
+	}
+	if len(reply) > 0 {
+		return <-reply, nil
+	}
+	return nil, failedOn("request from", to, as(ErrInDoubt, err))
+}
+
+// Reply sends reply to the request's ReplyTo. It sets the reply's CorrelationID
+// to that of the request, or to the request's id if that has none.
+//
+// If ReplyTo is a temporary destination that has ended, the requester has gone:
+// the reply is dropped with an [EventReplyDropped], and neither the call nor its
+// transaction fails. A request with no ReplyTo gives [ErrInvalidDestination].
+func (s *Session) Reply(ctx context.Context, request, reply *Message, opts ...SendOption) error {
+	call := sendCall{m: reply, reply: true}
+	switch {
+	case request == nil || request.ReplyTo.IsZero():
+		call.err = fmt.Errorf("%w: the request has no ReplyTo", ErrInvalidDestination)
+	case reply != nil:
+		call.to, reply.CorrelationID = request.ReplyTo, cmp.Or(request.CorrelationID, request.ID())
+	}
+	return s.send(ctx, call, opts)
+}
+
+// A requester serves all of a connection's requests from one temporary queue.
+type requester struct {
+	setup   chan struct{} // holds a token while the next two fields are read or made
+	session *Session
+	queue   Destination
+
+	mu      sync.Mutex // guards waiting
+	waiting map[string]chan<- *Message
+}
+
+func (r *requester) start(ctx context.Context, c *Conn) (err error) {
+	select {
+	case r.setup <- struct{}{}:
+		defer func() { <-r.setup }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if r.session != nil {
+		return nil
+	}
+	if r.queue.IsZero() {
+		if r.queue, err = c.newTemporary(ctx, false); err != nil {
+			return err
+		}
+	}
+	s, err := c.newSession(ctx, DupsOKAck, true)
+	if err != nil {
+		return err
+	}
+	consumer, err := s.newConsumer(ctx, r.queue, consumerConfig{prefetch: maxAdaptive, redelivery: c.config.redelivery})
+	if err == nil {
+		err = consumer.Listen(r.route)
+	}
+	if err != nil {
+		s.beginClose()
+		return err
+	}
+	r.session = s
+	return nil
+}
+
+func (r *requester) expect(reply chan<- *Message, keys ...string) ([]string, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, key := range keys {
+		if r.waiting[key] != nil {
+			return nil, fmt.Errorf("%w: another request with the correlation id %q is waiting", ErrIllegalState, key)
+		}
+	}
+	if r.waiting == nil {
+		r.waiting = map[string]chan<- *Message{}
+	}
+	for _, key := range keys {
+		r.waiting[key] = reply
+	}
+	return keys, nil
+}
+
+func (r *requester) forget(keys []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, key := range keys {
+		delete(r.waiting, key)
+	}
+}
+
+func (r *requester) route(_ context.Context, m *Message) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	select {
+	case r.waiting[m.CorrelationID] <- m:
+	default: // Nobody waits for it, or it is a second answer.
+	}
+	return nil
+}

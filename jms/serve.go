@@ -1,0 +1,117 @@
+package jms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// A TxHandler processes one message in a transaction, which also holds whatever
+// it sends on s. Returning nil commits. An error or a panic rolls back, and the
+// message comes again as the [RedeliveryPolicy] says, unless the error is
+// [Permanent]. Its context ends only when [Conn.Close] runs out of time.
+type TxHandler func(ctx context.Context, s *Session, m *Message) error
+
+// A ServeOption configures [Conn.Serve]: it is [WithConcurrency] or any
+// [ConsumerOption].
+type ServeOption interface{ applyServe(*serveConfig) }
+
+type serveConfig struct {
+	workers  int
+	consumer []ConsumerOption
+}
+
+func (o ConsumerOption) applyServe(c *serveConfig) { c.consumer = append(c.consumer, o) }
+
+type concurrency int
+
+func (n concurrency) applyServe(c *serveConfig) { c.workers = int(n) }
+
+// WithConcurrency runs n handlers side by side, each with its own session and
+// consumer. The default is 1. More than that needs a queue or a shared
+// subscription.
+func WithConcurrency(n int) ServeOption { return concurrency(n) }
+
+// Serve calls h for each message of from, in a transaction of its own, until ctx
+// ends. It then takes no more messages, lets running handlers finish and commit,
+// and returns nil. It rides out a lost connection, and returns an error only if
+// it cannot go on: [ErrClosed] if the connection is closed under it.
+//
+// With one worker, messages are handled in order, redeliveries included. With
+// more, each worker keeps the order of its own messages, but those of different
+// workers, even of one group, are handled and committed in any order.
+//
+// A handler's context has the values of ctx. A commit that fails is reported as
+// an [EventWarning].
+func (c *Conn) Serve(ctx context.Context, from Destination, h TxHandler, opts ...ServeOption) error {
+	config := serveConfig{workers: 1}
+	for _, o := range opts {
+		o.applyServe(&config)
+	}
+	consumer := c.consumerConfig(config.consumer)
+	switch {
+	case h == nil:
+		return failedOn("serve", from, errors.New("the handler is nil"))
+	case config.workers < 1:
+		return failedOn("serve", from, fmt.Errorf("a concurrency of %d is under 1", config.workers))
+	case config.workers > 1 && from.IsTopic() && !consumer.shared:
+		return failedOn("serve", from, fmt.Errorf(
+			"%w: an unshared subscription has one consumer (use jms.WithShared or jms.WithSharedDurable)", ErrIllegalState))
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for range config.workers {
+		group.Go(func() error { return c.work(ctx, from, consumer, h) })
+	}
+	return failedOn("serve", from, group.Wait())
+}
+
+// work runs one worker until ctx ends or its consumer fails.
+func (c *Conn) work(ctx context.Context, from Destination, config consumerConfig, h TxHandler) error {
+	s, err := c.newSession(ctx, Transacted, false)
+	if err == nil {
+		err = s.serve(ctx, from, config, h)
+		mine := s.beginClose()
+		if <-s.finished; mine && s.closeErr != nil {
+			return s.closeErr
+		}
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func (s *Session) serve(ctx context.Context, from Destination, config consumerConfig, h TxHandler) error {
+	c, err := s.newConsumer(ctx, from, config)
+	if err != nil {
+		return err
+	}
+	handle := func(ctx context.Context, m *Message) error { return h(ctx, s, m) }
+	if err := c.listen(ctx, &listener{handle: handle, serves: true, quit: ctx.Done()}); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.changed.until(ctx, &s.mu, func() bool { return c.unusable() != nil })
+	return c.unusable()
+}
+
+// endServed ends the transaction of a served message, and returns the handler's
+// error or the commit's. It needs s.mu, and releases it while it waits.
+func (s *Session) endServed(h *held, result error) error {
+	if result != nil {
+		cause := result
+		if isPermanent(cause) { // for h alone, which has been dealt with
+			cause = nil
+		}
+		s.rollBack(cause)
+		return result
+	}
+	err := failed("commit", s.commit(s.conn.patience))
+	if err != nil {
+		s.conn.events.about(EventWarning, err, h.Message)
+	}
+	return err
+}
