@@ -1,0 +1,168 @@
+// Package cases is the catalogue: one case for each behaviour, one file for each
+// area. A case uses only the public API of package jms, never asks which backend
+// it is on, and asserts no upper bound on any time.
+package cases
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/polyjms/polyjms/conformance/internal/rig"
+	"github.com/polyjms/polyjms/jms"
+)
+
+// An Area is a group of related cases.
+type Area struct {
+	Name  string
+	Cases []Case
+}
+
+// A Case checks one behaviour.
+type Case struct {
+	ID   string
+	Core bool   // every backend must pass
+	Doc  string // the behaviour, in Markdown
+
+	// Weaker is what Run checks when the backend declares the row as differing.
+	// Without it the row cannot differ.
+	Weaker string
+
+	// Waivable marks a core row that a backend may still declare.
+	Waivable bool
+
+	// Restarts is set if Run calls [rig.T.Restart].
+	Restarts bool
+
+	Run func(t *rig.T)
+}
+
+// Areas is the whole catalogue, in order.
+var Areas = []Area{
+	{"Headers", headers},
+	{"Bodies", bodies},
+	{"Properties", properties},
+	{"Queues", queues},
+	{"Topics", topics},
+	{"Durable subscriptions", durables},
+	{"Shared subscriptions", shared},
+	{"Client identifier", clientIDs},
+	{"Acknowledgement", acks},
+	{"Recovery and redelivery", recovery},
+	{"Transactions", transactions},
+	{"Priority", priorities},
+	{"Time to live", timesToLive},
+	{"Delivery delay", delays},
+	{"Ordering", ordering},
+	{"Selectors", selectors},
+	{"Browsing", browsing},
+	{"Temporaries and replies", temporaries},
+	{"Listeners", listeners},
+	{"Start, stop and close", lifecycle},
+	{"Asynchronous send", asyncSends},
+	{"Send modes", sendModes},
+	{"Broker restart", restarts},
+	{"Dead letters and workers", deadLetters},
+	{"Reconnection", reconnection},
+	{"Limits and names", limits},
+}
+
+var (
+	nonPersistent = jms.WithDeliveryMode(jms.NonPersistent)
+	text          = rig.Text
+)
+
+// An ending is one way to end something that a consumer depends on.
+type ending struct {
+	name string
+	call func(*rig.Consumer) func(context.Context) error
+}
+
+var (
+	closeConsumer = ending{"closing the consumer", func(c *rig.Consumer) func(context.Context) error { return c.Close }}
+	closeSession  = ending{"closing the session", func(c *rig.Consumer) func(context.Context) error { return c.Session.Close }}
+	closeConn     = ending{"closing the connection", func(c *rig.Consumer) func(context.Context) error { return c.Session.Conn.Close }}
+	stopConn      = ending{"stopping the connection", func(c *rig.Consumer) func(context.Context) error { return c.Session.Conn.Stop }}
+)
+
+// replayModes are the modes in which replay brings messages back.
+var replayModes = []jms.AckMode{jms.ClientAck, jms.Transacted}
+
+// replay is the session's way to have its unsettled messages again.
+func replay(s *rig.Session) func(context.Context) error {
+	if s.Mode() == jms.Transacted {
+		return s.Rollback
+	}
+	return s.Recover
+}
+
+// numbered gives prefix+"1" to prefix+n.
+func numbered(prefix string, n int) []string {
+	texts := make([]string, n)
+	for i := range texts {
+		texts[i] = prefix + strconv.Itoa(i+1)
+	}
+	return texts
+}
+
+// filled makes a queue that holds the texts.
+func filled(t *rig.T, texts ...string) jms.Destination {
+	q := t.Queue()
+	t.Put(q, texts...)
+	return q
+}
+
+// backlog makes a queue of many texts, without waiting for each confirmation.
+func backlog(t *rig.T, texts []string, priority func(i int) int) jms.Destination {
+	q := t.Queue()
+	p := t.Sender().Producer(q)
+	for i, s := range texts {
+		t.OK(p.SendAsync(t.Ctx, text(s), func(_ context.Context, err error) {
+			if err != nil {
+				t.Errorf("sending %q: %w", s, err)
+			}
+		}, jms.WithPriority(priority(i))))
+	}
+	t.Do(t.Sender().Flush, p.Close)
+	return q
+}
+
+// with makes a text message that has one property.
+func with(body, name string, value any) *jms.Message {
+	m := text(body)
+	m.SetProperty(name, value)
+	return m
+}
+
+// furnished makes a message with everything that an application can set.
+func furnished(t *rig.T, body jms.Body) *jms.Message {
+	return &jms.Message{
+		Body:          body,
+		Properties:    map[string]any{"region": "north", "lines": int32(3)},
+		CorrelationID: "order 17",
+		ReplyTo:       jms.Queue(t.Name("replies")),
+		Type:          "order.placed",
+	}
+}
+
+// postDelayed sends m with a delay, or without one where delay is unsupported.
+// It returns the delay that was used.
+func postDelayed(t *rig.T, s *rig.Session, to jms.Destination, m *jms.Message, delay time.Duration, opts ...jms.SendOption) time.Duration {
+	err := s.Send(t.Ctx, to, m, append([]jms.SendOption{jms.WithDelay(delay)}, opts...)...)
+	if t.Offered(err, "a delivery delay", "delay.not-early") {
+		return delay
+	}
+	if s.Mode() == jms.Transacted {
+		t.Do(s.Rollback) // the refused send has doomed the transaction
+	}
+	s.Post(to, m, opts...)
+	return 0
+}
+
+// notBefore requires that the instant has come.
+func notBefore(t *rig.T, what string, instant time.Time) {
+	early := time.Until(instant)
+	t.Check(early <= 0, "%s %v early", what, early)
+}
+
+func errorOf[V any](_ V, err error) error { return err }

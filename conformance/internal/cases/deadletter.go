@@ -1,0 +1,129 @@
+package cases
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/polyjms/polyjms/conformance/internal/rig"
+	"github.com/polyjms/polyjms/jms"
+)
+
+var deadLetters = []Case{{
+	ID:  "deadletter.limit",
+	Doc: "A message that fails `MaxDeliveries` times moves, intact, to the dead-letter queue, with properties for its origin and the reason. The queue moves on.",
+	Run: func(t *rig.T) {
+		q, tx := t.Queue(), t.Session(jms.Transacted, redelivery(t, jms.RedeliveryPolicy{MaxDeliveries: 3, Delay: -1}))
+		t.Post(q, furnished(t, jms.Text("poison")))
+		t.Put(q, "behind")
+		c := tx.Consumer(q)
+		for range 3 {
+			c.Want("poison")
+			t.Do(tx.Rollback)
+		}
+		c.Want("behind")
+		t.Do(tx.Commit, tx.Close)
+		t.Left(q)
+		dead := t.Left(t.DeadLetters(), "poison")[0]
+		deadFrom(t, dead, q, "")
+		maps.DeleteFunc(dead.Properties, func(name string, _ any) bool {
+			return name == jms.PropDeadLetterOrigin || name == jms.PropDeadLetterReason || name == jms.PropDeadLetterCount
+		})
+		t.SameContent(dead, furnished(t, jms.Text("poison")))
+	},
+}, {
+	ID:     "deadletter.reject",
+	Doc:    "`Reject`, or a handler's `Permanent` error, dead-letters a message with no more tries. `Retry` redelivers it after the given time. Other messages are not affected.",
+	Weaker: "rejected messages are dead-lettered at once and their neighbours are untouched, but Retry may be refused, leaving its message on the queue",
+	Run: func(t *rig.T) {
+		c, dead := t.Session(jms.IndividualAck).Consumer(filled(t, "held", "rejected", "retried", "acknowledged")), t.DeadLetters()
+		got := c.Take(4)
+		t.OK(got[1].Reject(t.Ctx, errors.New("no such customer")))
+		deadFrom(t, t.Left(dead, "rejected")[0], c.From, "no such customer")
+		due := time.Now().Add(2 * rig.Moment).Truncate(time.Millisecond)
+		if err := got[2].Retry(t.Ctx, 2*rig.Moment); !t.Differs() || !errors.Is(err, jms.ErrNotSupported) {
+			t.OK(err)
+			t.Flagged(c.Want("retried"))
+			notBefore(t, "the retried message came", due)
+		}
+		c.None()
+		t.Do(got[3].Ack, c.Session.Close)
+		t.Left(c.From, "held", "retried")
+
+		c = t.Consumer(filled(t, "permanent", "next"))
+		in := failOnce(t, c, func() error { return jms.Permanent(errListener) })
+		receivedOnce(t, in, []*rig.Consumer{c}, []string{"permanent", "next"})
+		deadFrom(t, t.Left(dead, "permanent")[0], c.From, errListener.Error())
+		t.Left(c.From)
+	},
+}, {
+	ID:  "deadletter.backoff",
+	Doc: "No redelivery comes sooner than the policy's `Delay`, `Multiplier` and `MaxDelay` say, and later messages wait behind it.",
+	Run: func(t *rig.T) {
+		const ms = time.Millisecond
+		policy := jms.RedeliveryPolicy{Delay: 40 * ms, Multiplier: 3, MaxDelay: 200 * ms}
+		c := t.Session(jms.Transacted, redelivery(t, policy)).Consumer(filled(t, "a", "behind"))
+		c.Want("a")
+		for i, wait := range []time.Duration{0, 40 * ms, 120 * ms, 200 * ms} {
+			due := time.Now().Add(wait)
+			t.Do(c.Session.Rollback)
+			c.Want("a")
+			notBefore(t, fmt.Sprintf("redelivery %d came", i+1), due)
+		}
+		c.Want("behind")
+	},
+}, {
+	ID:  "deadletter.unseen",
+	Doc: "Being prefetched and given back, even 50 times, never gets a message dead-lettered or deleted.",
+	Run: func(t *rig.T) {
+		q, s := filled(t, "a", "b"), t.Session(jms.AutoAck, redelivery(t, jms.RedeliveryPolicy{MaxDeliveries: 2}))
+		for range 50 {
+			c := s.Consumer(q, jms.WithPrefetch(10))
+			t.Do(s.Conn.Ping, c.Close) // the ping gives it time to fetch
+		}
+		c := s.Consumer(q)
+		t.AnyOrder(append(c.Until("a", "b"), c.Rest()...), "a", "b")
+		t.Left(t.DeadLetters())
+	},
+}, {
+	ID:  "serve.drain",
+	Doc: "When its context ends, `Serve` takes no more messages, and returns nil after the running handlers have finished and committed.",
+	Run: func(t *rig.T) {
+		texts, out, gate, handled := numbered("", 6), t.Queue(), t.Gate(), t.Inbox()
+		q, conn := filled(t, texts...), t.Dial()
+		serving, stop := context.WithCancel(t.Ctx)
+		defer stop()
+		call := t.Begin("Serve", func(context.Context) error {
+			return conn.Serve(serving, q, func(ctx context.Context, s *jms.Session, m *jms.Message) error {
+				gate.Hold()
+				return errors.Join(ctx.Err(), s.Send(ctx, out, text(rig.TextOf(m))), handled.Add(ctx, m))
+			}, jms.WithConcurrency(2))
+		})
+		gate.Reached()
+		stop()
+		call.Blocked("its handlers did")
+		gate.Open()
+		t.OK(call.Result())
+		done := rig.Texts(handled.Rest())
+		t.Check(len(done) == 1 || len(done) == 2, "two workers handled %q", done)
+		t.Left(out, done...)
+		t.Left(q, slices.DeleteFunc(texts, func(s string) bool { return slices.Contains(done, s) })...)
+	},
+}}
+
+// redelivery sets a policy that dead-letters to the case's own queue.
+func redelivery(t *rig.T, p jms.RedeliveryPolicy) jms.DialOption {
+	p.DeadLetter = t.DeadLetters()
+	return jms.WithRedelivery(p)
+}
+
+// deadFrom requires a dead letter to name its origin, and a reason with this in it.
+func deadFrom(t *rig.T, m *jms.Message, origin jms.Destination, cause string) {
+	t.Equal("the origin", m.Properties[jms.PropDeadLetterOrigin], origin.String())
+	reason, _ := m.Properties[jms.PropDeadLetterReason].(string)
+	t.Check(reason != "" && strings.Contains(reason, cause), "the reason is %q, want one that has %q in it", reason, cause)
+}

@@ -1,0 +1,105 @@
+package cases
+
+import (
+	"time"
+
+	"github.com/polyjms/polyjms/conformance/internal/rig"
+	"github.com/polyjms/polyjms/jms"
+)
+
+var restarts = []Case{{
+	ID: "restart.persistent", Core: true, Restarts: true,
+	Doc: "Once confirmed, a persistent message survives a broker crash until it is acknowledged, also if a consumer had it.",
+	Run: func(t *rig.T) {
+		q, tx := established(t), t.Session(jms.Transacted)
+		t.Put(q, "delivered", "waiting")
+		t.Session(jms.ClientAck).Consumer(q, jms.WithPrefetch(0)).Want("delivered")
+		tx.Put(q, "committed")
+		t.Do(tx.Commit)
+		t.Restart()
+		t.Left(q, "delivered", "waiting", "committed")
+	},
+}, {
+	ID: "restart.non-persistent", Core: true, Restarts: true,
+	Doc: "A crash may lose a non-persistent message, but never brings back one that a committed transaction received.",
+	Run: func(t *rig.T) {
+		q, tx := established(t), t.Session(jms.Transacted)
+		t.Post(q, text("consumed"), nonPersistent)
+		tx.Consumer(q).Want("consumed")
+		t.Do(tx.Commit, tx.Close)
+		t.Post(q, text("waiting"), nonPersistent)
+		t.Restart()
+		if got := t.Consumer(q).Rest(); len(got) > 0 {
+			t.InOrder(got, "waiting")
+		}
+	},
+}, {
+	ID: "restart.settled", Restarts: true,
+	Doc:    "A crash neither brings back acknowledged messages nor delivers the sends of an open transaction.",
+	Weaker: "uncommitted sends never appear, and an acknowledged message that comes back is flagged as redelivered",
+	Run: func(t *rig.T) {
+		q, client, tx := established(t), t.Session(jms.ClientAck), t.Session(jms.Transacted)
+		t.Put(q, "acknowledged")
+		t.Do(client.Consumer(q).Want("acknowledged").Ack, client.Close)
+		t.Put(q, "committed", "open")
+		c := tx.Consumer(q)
+		c.Want("committed")
+		t.Do(tx.Commit)
+		c.Want("open")
+		tx.Put(q, "uncommitted")
+		t.Restart()
+		c = t.Consumer(q)
+		for _, m := range append(c.Until("open"), c.Rest()...) {
+			if body := rig.TextOf(m); body != "open" {
+				t.Check(t.Differs() && body != "uncommitted", "%q appeared after the restart", body)
+				t.Flagged(m)
+			}
+		}
+	},
+}, {
+	ID: "restart.durable", Restarts: true,
+	Doc: "Durable subscriptions survive a crash with their selectors and persistent messages. Delayed messages survive it with their delivery times.",
+	Run: func(t *rig.T) {
+		topic, sub, s := t.Topic(), t.Durable("sub"), t.Session(jms.AutoAck, t.As("a"))
+		selector := jms.WithSelector("unwanted IS NULL")
+		t.Do(s.Subscribe(topic, sub, selector).Close, s.Conn.Close)
+		q, delayed := established(t), text("delayed")
+		publish := func(body string) {
+			t.Post(topic, with("unwanted", "unwanted", true))
+			t.Put(topic, body)
+		}
+		publish("before")
+		delay := postDelayed(t, t.Sender(), q, delayed, t.RestartTime())
+		t.Restart()
+		c := t.Consumer(q)
+		if delay > 0 && time.Now().After(delayed.DeliveryTime()) {
+			t.Notef("the restart outlasted the delay of %v, so an early delivery could not have shown", delay)
+		}
+		t.Equal("the delivery time", c.Want("delayed").DeliveryTime(), delayed.DeliveryTime())
+		notBefore(t, "the delayed message was received", delayed.DeliveryTime())
+		publish("after")
+		t.Session(jms.AutoAck, t.As("a")).Subscribe(topic, sub, selector).Only("before", "after")
+	},
+}, {
+	ID: "restart.flag", Restarts: true,
+	Doc:    "A message that a consumer held unacknowledged at a crash has `Redelivered` set when it comes again.",
+	Weaker: "the message comes again, perhaps without the flag",
+	Run: func(t *rig.T) {
+		q := established(t)
+		t.Put(q, "a")
+		t.Session(jms.ClientAck).Consumer(q).Want("a")
+		t.Restart()
+		if again := t.Left(q, "a"); !t.Differs() {
+			t.Flagged(again...)
+		}
+	},
+}}
+
+// established makes a queue and lets it age. These rows are about messages, and
+// a broker may not yet have stored a queue that was made a moment before a crash.
+func established(t *rig.T) jms.Destination {
+	q := t.Queue()
+	t.Left(q)
+	t.Sleep(t.RestartTime() / 8)
+	return q
+}

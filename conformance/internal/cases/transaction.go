@@ -1,0 +1,257 @@
+package cases
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/polyjms/polyjms/conformance/internal/rig"
+	"github.com/polyjms/polyjms/jms"
+)
+
+var transactions = []Case{{
+	ID: "tx.send.hidden", Core: true,
+	Doc: "No consumer or browser sees a transaction's sends until it commits.",
+	Run: func(t *rig.T) {
+		q, subscriber, tx := t.Queue(), t.Consumer(t.Topic()), t.Session(jms.Transacted)
+		tx.Put(q, "a")
+		tx.Put(subscriber.From, "b")
+		if shown, err := t.Sender().List(q, ""); t.Offered(err, "a browser", "browse.lists") {
+			t.InOrder(shown)
+		}
+		c := t.Consumer(q)
+		c.Only()
+		subscriber.Only()
+		t.Do(tx.Commit)
+		c.Want("a")
+		subscriber.Want("b")
+	},
+}, {
+	ID: "tx.send.commit", Core: true,
+	Doc: "`Commit` delivers everything that the transaction sent, to however many queues and topics.",
+	Run: func(t *rig.T) {
+		tx := t.Session(jms.Transacted)
+		consumers := []*rig.Consumer{t.Consumer(t.Queue()), t.Consumer(t.Topic()), t.Consumer(t.Queue())}
+		for _, c := range consumers {
+			tx.Put(c.From, "a", "b")
+		}
+		t.Do(tx.Commit)
+		for _, c := range consumers {
+			c.Only("a", "b")
+		}
+	},
+}, {
+	ID: "tx.send.rollback", Core: true,
+	Doc: "`Rollback` discards everything that the transaction sent.",
+	Run: func(t *rig.T) {
+		c, subscriber, tx := t.Consumer(t.Queue()), t.Consumer(t.Topic()), t.Session(jms.Transacted)
+		tx.Put(c.From, "a")
+		tx.Put(subscriber.From, "b")
+		t.Do(tx.Rollback, tx.Commit, tx.Conn.Close)
+		c.Only()
+		subscriber.Only()
+	},
+}, {
+	ID: "tx.receive.commit", Core: true,
+	Doc: "`Commit` acknowledges everything that the transaction received, including from consumers that have closed since.",
+	Run: func(t *rig.T) {
+		tx := t.Session(jms.Transacted)
+		open, closed := tx.Consumer(filled(t, "a", "b", "unread")), tx.Consumer(filled(t, "x"))
+		open.Want("a", "b")
+		closed.Want("x")
+		t.Do(closed.Close, tx.Commit, tx.Close)
+		t.Left(open.From, "unread")
+		t.Left(closed.From)
+	},
+}, {
+	ID: "tx.receive.rollback", Core: true,
+	Doc: "`Rollback` replays everything that the transaction received, in the original order and before any new message.",
+	Run: func(t *rig.T) {
+		replaysInOrder(t, jms.Transacted)
+		closed := t.Session(jms.Transacted).Consumer(filled(t, "x"))
+		closed.Want("x")
+		t.Do(closed.Close, closed.Session.Rollback)
+		t.Left(closed.From, "x")
+	},
+}, {
+	ID:     "tx.atomic",
+	Doc:    "A commit that a lost connection interrupts is applied in full or not at all.",
+	Weaker: "nothing is lost: unless all the sends arrive, all the received messages come again, and an error that says rolled back is true",
+	Run: func(t *rig.T) {
+		clean := newMove(t)
+		before := clean.link.Sent()
+		t.Do(clean.tx.Commit)
+		size := clean.link.Sent() - before
+		clean.verify(t, nil)
+
+		// The cuts come first, so that the waits for the broker to notice them overlap.
+		outcomes := map[*move]error{}
+		for _, n := range []int{0, size/4 + 10, size/2 + 20, size*3/4 + 30, size - 10, size + 100} {
+			m := newMove(t)
+			m.cut = max(n, 0)
+			m.link.During(m.cut, func() { outcomes[m] = m.tx.Commit(t.Ctx) })
+		}
+		for m, err := range outcomes {
+			t.Stepf("with a cut after %d of about %d bytes, and Commit giving %v", m.cut, size, err)
+			m.verify(t, err)
+		}
+	},
+}, {
+	ID: "tx.chained", Core: true,
+	Doc: "Each `Commit` or `Rollback` begins the next transaction, whose outcome leaves the earlier ones as they ended.",
+	Run: func(t *rig.T) {
+		out, tx := t.Queue(), t.Session(jms.Transacted)
+		c := tx.Consumer(filled(t, "a", "b"))
+		moves := func(from, to string, end func(context.Context) error) {
+			c.Want(from)
+			tx.Put(out, to)
+			t.Do(end)
+		}
+		moves("a", "first", tx.Commit)
+		moves("b", "second", tx.Rollback)
+		moves("b", "third", tx.Commit)
+		t.Do(tx.Rollback, tx.Close)
+		t.Left(c.From)
+		t.Left(out, "first", "third")
+	},
+}, {
+	ID: "tx.isolated", Core: true,
+	Doc: "The transactions of two sessions are separate, also on one connection.",
+	Run: func(t *rig.T) {
+		out, conn := t.Queue(), t.Dial()
+		var consumers []*rig.Consumer
+		for _, name := range []string{"open", "rolled back", "committed"} {
+			c := conn.Session(jms.Transacted).Consumer(filled(t, name))
+			c.Want(name)
+			c.Session.Put(out, name)
+			consumers = append(consumers, c)
+		}
+		t.Do(consumers[1].Session.Rollback, consumers[2].Session.Commit)
+		consumers[0].None()
+		t.Do(conn.Close)
+		t.Left(out, "committed")
+		t.Left(consumers[0].From, "open")
+		t.Left(consumers[1].From, "rolled back")
+		t.Left(consumers[2].From)
+	},
+}, {
+	ID: "tx.close", Core: true,
+	Doc: "A transaction that is open when its session or connection closes is rolled back.",
+	Run: func(t *rig.T) {
+		for _, end := range []ending{closeSession, closeConn} {
+			t.Stepf("after %s", end.name)
+			c := t.Session(jms.Transacted).Consumer(filled(t, "received"))
+			c.Want("received")
+			c.Session.Put(c.From, "sent")
+			t.Do(end.call(c))
+			t.Left(c.From, "received")
+		}
+	},
+}, {
+	ID:  "tx.not-transacted",
+	Doc: "`Commit` and `Rollback` give `ErrIllegalState` in every mode but `Transacted`.",
+	Run: func(t *rig.T) {
+		conn := t.Dial()
+		for _, mode := range []jms.AckMode{jms.AutoAck, jms.ClientAck, jms.DupsOKAck, jms.IndividualAck} {
+			t.Stepf("in %s mode", mode)
+			s := conn.Session(mode)
+			t.Is("Commit", s.Commit(t.Ctx), jms.ErrIllegalState)
+			t.Is("Rollback", s.Rollback(t.Ctx), jms.ErrIllegalState)
+		}
+	},
+}, {
+	ID:  "tx.clock",
+	Doc: "In a transaction, the timestamp, expiration and delivery time are fixed by `Send`, not by `Commit`.",
+	Run: func(t *rig.T) {
+		c, tx := t.Consumer(t.Queue()), t.Session(jms.Transacted)
+		delay := postDelayed(t, tx, c.From, text("a"), rig.Moment/2, jms.WithTTL(time.Hour))
+		sent := time.Now()
+		t.Sleep(rig.Moment)
+		t.Do(tx.Commit)
+		m := c.Want("a")
+		t.Check(!m.Timestamp().After(sent), "the timestamp is %v after the send", m.Timestamp().Sub(sent))
+		t.Equal("the expiration", m.Expiration(), m.Timestamp().Add(time.Hour))
+		t.Equal("the delivery time", m.DeliveryTime(), m.Timestamp().Add(delay))
+	},
+}, {
+	ID: "tx.send.failure", Core: true,
+	Doc: "A refused send, such as one that is too large, dooms its transaction: `Commit` gives `ErrRolledBack` and nothing is delivered.",
+	Run: func(t *rig.T) {
+		q, tx := t.Queue(), t.Session(jms.Transacted, smallLimit)
+		tx.Put(q, "before")
+		if err := tx.Send(t.Ctx, q, sized(2*smallSize)); err != nil {
+			t.Is("a send over the limit", err, jms.ErrTooLarge)
+		}
+		_ = tx.Send(t.Ctx, q, text("after")) // a doomed transaction may refuse it
+		t.Is("Commit", tx.Commit(t.Ctx), jms.ErrRolledBack)
+		tx.Put(q, "next transaction")
+		t.Do(tx.Commit)
+		t.Left(q, "next transaction")
+	},
+}, {
+	ID:  "tx.long",
+	Doc: "One transaction can receive 5,000 messages and send as many, with a far smaller prefetch.",
+	Run: func(t *rig.T) {
+		texts, out, tx := numbered("", 5000), t.Queue(), t.Session(jms.Transacted)
+		in := tx.Consumer(backlog(t, texts, samePriority), jms.WithPrefetch(100))
+		for _, m := range in.Take(len(texts)) {
+			tx.Put(out, rig.TextOf(m))
+		}
+		t.Do(tx.Commit, tx.Close)
+		t.Left(in.From)
+		c := t.Session(jms.ClientAck).Consumer(out, jms.WithPrefetch(500))
+		got := c.Take(len(texts))
+		t.AnyOrder(append(got, c.Available()...), texts...)
+		t.Do(got[0].Ack)
+	},
+}}
+
+// A move is a transaction, ready to commit over a link of its own, that has
+// received two messages from one queue and sent two to another.
+type move struct {
+	link    *rig.Link
+	cut     int
+	tx      *rig.Session
+	in, out jms.Destination
+}
+
+var moveIn, moveOut = numbered("received ", 2), numbered("sent ", 2)
+
+func newMove(t *rig.T) *move {
+	m := &move{link: t.Link(), in: filled(t, "warm-up"), out: t.Queue()}
+	m.tx = m.link.Dial(rig.NoReconnect()).Session(jms.Transacted)
+	c := m.tx.Consumer(m.in)
+	c.Want("warm-up")
+	m.tx.Put(m.out, "warm-up")
+	t.Do(m.tx.Commit) // what only a first commit does is now out of the way
+	t.Left(m.out, "warm-up")
+	t.Put(m.in, moveIn...)
+	c.Want(moveIn...)
+	m.tx.Put(m.out, moveOut...)
+	return m
+}
+
+// verify checks the two queues against what Commit returned.
+func (m *move) verify(t *rig.T, err error) {
+	rolledBack := errors.Is(err, jms.ErrRolledBack)
+	t.Check(err == nil || rolledBack || errors.Is(err, jms.ErrInDoubt), "Commit says neither rolled back nor in doubt")
+	_ = m.tx.Conn.Close(t.Ctx) // it fails if the link is broken
+
+	in, out := t.Consumer(m.in), t.Consumer(m.out)
+	var back, sent []*jms.Message
+	t.Eventually("all the sends to arrive or all the received messages to return", func() bool {
+		back, sent = append(back, in.Available()...), append(sent, out.Available()...)
+		return len(back) >= len(moveIn) || len(sent) >= len(moveOut)
+	})
+	back, sent = append(back, in.Rest()...), append(sent, out.Rest()...)
+	t.Do(in.Session.Close, out.Session.Close)
+
+	switch applied := err == nil || !rolledBack && len(sent) >= len(moveOut); {
+	case applied:
+		t.AnyOrder(sent, moveOut...)
+		t.Check(len(back) == 0 || t.Differs() && err != nil, "the sends took effect, but %q came again", rig.Texts(back))
+	default:
+		t.Check(len(sent) == 0 || t.Differs() && !rolledBack, "%q arrived without the rest of the transaction", rig.Texts(sent))
+		t.AnyOrder(back, moveIn...)
+	}
+}

@@ -1,0 +1,127 @@
+package rig
+
+import (
+	"context"
+	"net/url"
+	"time"
+
+	"github.com/polyjms/polyjms/jms"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Faults are the ways to disturb some connections; see conformance.Link.
+type Faults interface {
+	Cut()
+	Stall()
+	Resume()
+	SetDown(down bool)
+}
+
+// An InProcessLink is a connector that can disturb its own connections.
+type InProcessLink interface {
+	driver.Connector
+	Faults
+}
+
+// A line carries the connections of one [Link].
+type line interface {
+	Faults
+
+	// Sent counts the bytes that have gone towards the broker.
+	Sent() int
+
+	// During runs call, and breaks the line for good once n more bytes have
+	// gone towards the broker, or else when call returns.
+	During(n int, call func())
+
+	close()
+}
+
+func (e *Env) newLine() (line, route) {
+	if e.NewLink != nil {
+		link := e.NewLink()
+		return &inProcess{link}, route{connector: link}
+	}
+	r := newRelay()
+	return r, route{options: []jms.DialOption{jms.WithDialer(r.dial)}}
+}
+
+// inProcess is a line with no bytes to count. During(0) keeps the call from
+// reaching the broker, and any other n lets the break race with the call.
+type inProcess struct{ Faults }
+
+func (p *inProcess) Sent() int { return 0 }
+
+func (p *inProcess) During(n int, call func()) {
+	wait := time.Duration(n) * time.Microsecond
+	if n == 0 {
+		p.Stall()
+		wait = Moment
+	}
+	broken := make(chan struct{})
+	time.AfterFunc(wait, func() {
+		defer close(broken)
+		p.close()
+	})
+	call()
+	<-broken
+}
+
+func (p *inProcess) close() {
+	p.SetDown(true)
+	p.Cut()
+}
+
+// A Link is a way to the broker that a case can disturb without touching any
+// other connection.
+type Link struct {
+	line
+	t     *T
+	route route
+}
+
+// Link makes a link in working order.
+func (t *T) Link() *Link {
+	l := &Link{t: t}
+	l.line, l.route = t.env.newLine()
+	keep(t, &t.made.lines, l.line)
+	return l
+}
+
+// WithURLOptions adds options to the URL of the link's connections.
+func (l *Link) WithURLOptions(options url.Values) *Link {
+	l.route.query = options
+	return l
+}
+
+// Dial opens a connection over the link, as [T.Dial] does.
+func (l *Link) Dial(opts ...jms.DialOption) *Conn {
+	c, err := l.t.dial(l.route, opts)
+	l.t.OK(err)
+	return c
+}
+
+// Sever takes the link down, and waits until conn has reported its loss.
+func (l *Link) Sever(conn *Conn) {
+	l.SeverUntil(conn, func() bool { return conn.Reported(jms.EventLost) || conn.Reported(jms.EventFailed) })
+}
+
+// SeverUntil takes the link down, and keeps using conn, since a driver need not
+// notice an idle socket, until reported is true.
+func (l *Link) SeverUntil(conn *Conn, reported func() bool) {
+	l.SetDown(true)
+	l.Cut()
+	l.t.Eventually("the loss of the connection to be reported", func() bool {
+		ctx, cancel := context.WithTimeout(l.t.Ctx, 5*Moment)
+		defer cancel()
+		_ = conn.Ping(ctx)
+		return reported()
+	})
+}
+
+// Outage severs the link, mends it, and waits until conn has reconnected.
+func (l *Link) Outage(conn *Conn) {
+	l.Sever(conn)
+	l.SetDown(false)
+	l.t.Eventually("the connection to be restored", func() bool { return conn.Reported(jms.EventRestored) })
+}

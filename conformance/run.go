@@ -1,0 +1,186 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/polyjms/polyjms/conformance/internal/cases"
+	"github.com/polyjms/polyjms/conformance/internal/rig"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Options shape one [Run]. The zero value runs everything, silently.
+type Options struct {
+	// Filter selects the behaviours whose ids it matches.
+	Filter *regexp.Regexp
+
+	// Progress is given each result as it comes, one call at a time.
+	Progress func(Result)
+}
+
+// Run checks a backend. If it cannot connect, every selected behaviour fails
+// with that reason. If ctx ends, the unfinished behaviours are not run, and Run
+// returns once it has removed what they made.
+func Run(ctx context.Context, b Backend, o Options) *Report {
+	var progress sync.Mutex // keeps the calls of o.Progress apart
+	return newRunner(ctx, b).run(ctx, func(id string, check func() Result) {
+		if o.Filter != nil && !o.Filter.MatchString(id) {
+			return
+		}
+		result := check()
+		if o.Progress != nil {
+			progress.Lock()
+			defer progress.Unlock()
+			o.Progress(result)
+		}
+	})
+}
+
+// A chooser calls check if the behaviour is to be run. Calls may overlap.
+type chooser func(id string, check func() Result)
+
+type runner struct {
+	backend  Backend
+	env      *rig.Env
+	unusable error // why there is no env
+	prefix   string
+
+	mu      sync.Mutex // guards report.Leftovers and results
+	report  Report
+	results map[int]Result // by place in the catalogue
+}
+
+func newRunner(ctx context.Context, b Backend) *runner {
+	r := &runner{backend: b, prefix: "cf" + strings.ToLower(rand.Text()[:8]), results: map[int]Result{}}
+	var info driver.Info
+	r.env, info, r.unusable = b.probe(ctx)
+	r.report = Report{Backend: b.label(), Product: info.Product, Version: info.Version}
+	return r
+}
+
+// A row is a case with its area and its place in the catalogue.
+type row struct {
+	cases.Case
+	area  string
+	place int
+}
+
+func (r *runner) run(ctx context.Context, choose chooser) *Report {
+	var rows, restarting []row
+	for _, area := range cases.Areas {
+		for _, c := range area.Cases {
+			rows = append(rows, row{c, area.Name, len(rows)})
+		}
+	}
+	var group errgroup.Group
+	group.SetLimit(cmp.Or(max(r.backend.Parallel, 0), DefaultParallel))
+	for _, c := range rows {
+		if c.Restarts {
+			restarting = append(restarting, c)
+			continue
+		}
+		group.Go(func() error {
+			choose(c.ID, func() Result { return r.record(ctx, c, nil) })
+			return nil
+		})
+	}
+	_ = group.Wait() // verdicts are not errors
+	r.runRestarting(ctx, restarting, choose)
+	r.failUnknownRows(rows, choose)
+
+	for _, place := range slices.Sorted(maps.Keys(r.results)) {
+		r.report.Results = append(r.report.Results, r.results[place])
+	}
+	slices.Sort(r.report.Leftovers)
+	return &r.report
+}
+
+// runRestarting runs the cases side by side around one crash, which comes when
+// each of them has asked for it, ended or been left out.
+func (r *runner) runRestarting(ctx context.Context, rows []row, choose chooser) {
+	var arranging, running sync.WaitGroup
+	crash := sync.OnceValue(func() error {
+		arranging.Wait()
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return r.env.Crash(ctx, r.backend.Restart)
+	})
+	arranging.Add(len(rows))
+	for _, c := range rows {
+		running.Go(func() {
+			arranged := sync.OnceFunc(arranging.Done)
+			defer arranged()
+			choose(c.ID, func() Result {
+				return r.record(ctx, c, func() error {
+					arranged()
+					return crash()
+				})
+			})
+		})
+	}
+	running.Wait()
+}
+
+func (r *runner) failUnknownRows(rows []row, choose chooser) {
+	if r.env == nil {
+		return
+	}
+	for i, id := range slices.Sorted(maps.Keys(r.env.Declared)) {
+		if slices.ContainsFunc(rows, func(c row) bool { return c.ID == id }) {
+			continue
+		}
+		choose(id, func() Result {
+			r.results[len(rows)+i] = Result{ID: id, Area: "Unknown ids", Verdict: Fail, Detail: "the driver declares a difference on an id that is not in the catalogue"}
+			return r.results[len(rows)+i]
+		})
+	}
+}
+
+func (r *runner) record(ctx context.Context, c row, restart func() error) Result {
+	start := time.Now()
+	verdict, detail := r.check(ctx, c, restart)
+	result := Result{ID: c.ID, Area: c.area, Verdict: verdict, Detail: detail, Elapsed: time.Since(start)}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.results[c.place] = result
+	return result
+}
+
+func (r *runner) check(ctx context.Context, c row, restart func() error) (Verdict, string) {
+	const interrupted = "the run was interrupted"
+	switch {
+	case ctx.Err() != nil:
+		return NotRun, interrupted
+	case r.unusable != nil:
+		return Fail, "cannot use the backend: " + r.unusable.Error()
+	}
+	var declared *driver.Difference
+	if d, ok := r.env.Declared[c.ID]; ok {
+		if err := checkDeclaration(c.Case, d); err != nil {
+			return Fail, err.Error()
+		}
+		declared = &d
+	}
+	if c.Restarts && r.backend.Restart == nil {
+		return NotRun, "needs a way to restart the broker (--restart, or Backend.Restart)"
+	}
+	out := r.env.Run(ctx, rig.Job{Row: c.ID, Prefix: fmt.Sprintf("%s-%d", r.prefix, c.place), Run: c.Run, Restart: restart})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.report.Leftovers = append(r.report.Leftovers, out.Leftovers...)
+	if out.Interrupted {
+		return NotRun, interrupted
+	}
+	return judge(c.Case, declared, out)
+}
