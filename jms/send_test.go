@@ -1,0 +1,105 @@
+package jms_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/polyjms/polyjms/drivers/mem"
+	"github.com/polyjms/polyjms/jms"
+)
+
+func memSession(tb testing.TB, mode jms.AckMode, opts ...jms.DialOption) *jms.Session {
+	conn := must(jms.Connect(tb.Context(), mem.New(), opts...))
+	tb.Cleanup(func() { check(conn.Close(context.Background())) })
+	return must(conn.NewSession(tb.Context(), mode))
+}
+
+func TestSendNamesWhatIsWrong(t *testing.T) {
+	s := memSession(t, jms.AutoAck, jms.WithLimits(jms.Limits{MessageSize: 1000, Properties: 2}))
+	q, text := jms.Queue("q"), jms.Text("x")
+	with := func(name string, v any) *jms.Message { return &jms.Message{Properties: map[string]any{name: v}} }
+	for _, c := range []struct {
+		m    *jms.Message
+		opt  jms.SendOption
+		kind error
+		says string
+	}{
+		{m: nil, kind: jms.ErrFormat, says: "nil"},
+		{m: &jms.Message{Body: jms.Text("\xff")}, kind: jms.ErrFormat, says: "use Bytes"},
+		{m: &jms.Message{Body: &text}, kind: jms.ErrFormat, says: "*jms.Text"},
+		{m: &jms.Message{Body: jms.Map{"inner": jms.Map{}}}, kind: jms.ErrFormat, says: `"inner"`},
+		{m: &jms.Message{Body: jms.Stream{1, jms.Char(-1)}}, kind: jms.ErrFormat, says: "value 1"},
+		{m: &jms.Message{Body: jms.Object{}}, kind: jms.ErrFormat, says: "ContentType"},
+		{m: &jms.Message{CorrelationID: "\xff"}, kind: jms.ErrFormat, says: "CorrelationID"},
+		{m: &jms.Message{ReplyTo: jms.Topic("")}, kind: jms.ErrInvalidDestination, says: "ReplyTo"},
+		{m: with("when", time.Now()), kind: jms.ErrFormat, says: `"when" has the type time.Time`},
+		{m: with("JMSPriority", 9), kind: jms.ErrFormat, says: "header"},
+		{m: with("JMSXGroupID", 9), kind: jms.ErrFormat, says: "GroupID field"},
+		{m: with("big", strings.Repeat("x", 1000)), kind: jms.ErrTooLarge, says: "Limits.MessageSize"},
+		{m: &jms.Message{Properties: map[string]any{"a": 1, "b": 2, "c": 3}}, kind: jms.ErrTooLarge, says: "Limits.Properties"},
+		{m: &jms.Message{}, opt: jms.WithTTL(30000), kind: jms.ErrFormat, says: "time.Duration"},
+		{m: &jms.Message{}, opt: jms.WithDelay(-time.Second), kind: jms.ErrFormat, says: "delay"},
+		{m: &jms.Message{}, opt: jms.WithDeliveryMode(2), kind: jms.ErrFormat, says: "jms.Persistent"},
+	} {
+		err := s.Send(t.Context(), q, c.m, c.opt)
+		if !errors.Is(err, c.kind) || !strings.Contains(err.Error(), c.says) || !strings.Contains(err.Error(), `queue "q"`) {
+			t.Errorf("got %v, want %v that says %s", err, c.kind, c.says)
+		}
+	}
+	for m := range s.Browse(t.Context(), q, "") {
+		t.Errorf("a refused message was sent: %+v", m)
+	}
+}
+
+func TestTransactionLimitsDoomTheTransaction(t *testing.T) {
+	for name, limits := range map[string]jms.Limits{
+		"Limits.TransactionMessages": {TransactionMessages: 2},
+		"Limits.TransactionBytes":    {TransactionBytes: 25},
+	} {
+		s, m := memSession(t, jms.Transacted, jms.WithLimits(limits)), &jms.Message{Body: jms.Text("0123456789")}
+		for range 2 {
+			check(s.Send(t.Context(), jms.Queue("q"), m))
+		}
+		if err := s.Send(t.Context(), jms.Queue("q"), m); !errors.Is(err, jms.ErrTooLarge) || !strings.Contains(err.Error(), name) {
+			t.Errorf("past %s: %v", name, err)
+		}
+		if err := s.Commit(t.Context()); !errors.Is(err, jms.ErrRolledBack) {
+			t.Errorf("commit past %s: %v", name, err)
+		}
+	}
+}
+
+func TestOriginalHeadersYieldOnlyToExplicitOptions(t *testing.T) {
+	s := memSession(t, jms.AutoAck)
+	c := must(s.NewConsumer(t.Context(), jms.Queue("to")))
+	sent := time.UnixMilli(1_700_000_000_000)
+	want := jms.Headers{
+		ID: "ID:first", Destination: jms.Queue("to"), DeliveryMode: jms.NonPersistent, Priority: 2,
+		Timestamp: sent, DeliveryTime: sent, Expiration: sent.AddDate(100, 0, 0), DeliveryCount: 1,
+	}
+	m, saved := &jms.Message{}, want
+	saved.Destination, saved.Priority = jms.Queue("from"), 8
+	jms.Restore(m, saved)
+	check(s.Send(t.Context(), jms.Queue("to"), m, jms.WithOriginalHeaders(), jms.WithPriority(2)))
+	if got := must(c.Receive(t.Context())).Headers(); got != want {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func BenchmarkSendAndReceive(b *testing.B) {
+	for _, mode := range []jms.AckMode{jms.AutoAck, jms.DupsOKAck} {
+		b.Run(string(mode), func(b *testing.B) {
+			s, q := memSession(b, mode), jms.Queue("q")
+			c := must(s.NewConsumer(b.Context(), q))
+			m := &jms.Message{Body: jms.Text(strings.Repeat("x", 1024))}
+			b.ReportAllocs()
+			for b.Loop() {
+				check(s.Send(b.Context(), q, m))
+				must(c.Receive(b.Context()))
+			}
+		})
+	}
+}

@@ -1,0 +1,62 @@
+package jms
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+)
+
+// consumeAt lets w see n messages that each take the application so long.
+func consumeAt(w *window, n int, each time.Duration) {
+	now := time.Unix(1, 0)
+	for range n {
+		w.asked(now)
+		w.handed(now)
+		now = now.Add(each)
+	}
+	w.asked(now)
+}
+
+func TestWindowFollowsThePace(t *testing.T) {
+	w := newWindow(adaptive, 16<<20)
+	if n := w.grant(0, 0, 0, false); n != 0 {
+		t.Errorf("a consumer that never asked is granted %d", n)
+	}
+	for _, phase := range []struct {
+		messages int
+		each     time.Duration
+		want     int
+	}{
+		{5, time.Second, 1},
+		{5000, time.Microsecond, maxAdaptive},
+		{500, 5 * time.Millisecond, 10},
+		{3, time.Second, 1},
+	} {
+		consumeAt(&w, phase.messages, phase.each)
+		if n := w.grant(0, 0, 0, false); n != phase.want {
+			t.Errorf("at %v a message the window is %d, want %d", phase.each, n, phase.want)
+		}
+	}
+}
+
+func TestWindowStaysWithinItsBounds(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	for range 20_000 {
+		prefetch, size, maxBytes := random.IntN(50), 1+random.IntN(3000), 1+random.IntN(20_000)
+		credit, fetched, asking := random.IntN(20), random.IntN(20), random.IntN(2) == 0
+		w := newWindow(prefetch, maxBytes)
+		w.arrived(size)
+		n := w.grant(credit, fetched, fetched*size, asking)
+		ahead := credit + fetched + n
+		switch {
+		case n < 0:
+			t.Fatalf("%+v: negative grant %d", w, n)
+		case asking && ahead == 0:
+			t.Fatalf("%+v: a waiting receive is starved", w)
+		case n > 0 && prefetch == 0 && !asking:
+			t.Fatalf("%+v: a message is fetched unasked", w)
+		case n > 0 && ahead > 1 && (ahead > prefetch || ahead*size > maxBytes):
+			t.Fatalf("%+v: %d messages of %d bytes are fetched ahead", w, ahead, size)
+		}
+	}
+}
