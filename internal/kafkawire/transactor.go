@@ -156,9 +156,12 @@ func (c *Client) partitionError(ctx context.Context, p TopicPartition, code int1
 }
 
 // SendOffsets makes a group's offsets part of the transaction. It fails with
-// [kafka.IllegalGeneration] or [kafka.UnknownMemberId] if m is out of date.
+// [kafka.UnknownMemberId] if m has left its group. [kafka.IllegalGeneration] and
+// [kafka.RebalanceInProgress] do not doom the transaction: the call may be made
+// again in the next generation, and if it is not, call Abort.
 func (t *Transactor) SendOffsets(ctx context.Context, m Member, offsets map[TopicPartition]Committed) error {
-	return t.step(func() error {
+	var outdated error
+	err := t.step(func() error {
 		err := t.join(ctx, func() error {
 			req := &addoffsetstotxn.Request{TransactionalID: t.id, ProducerID: t.identity.id, ProducerEpoch: t.identity.epoch, GroupID: m.Group}
 			var res addoffsetstotxn.Response
@@ -167,8 +170,12 @@ func (t *Transactor) SendOffsets(ctx context.Context, m Member, offsets map[Topi
 		if err == nil {
 			err = t.commitOffsets(ctx, m, offsets)
 		}
-		return about(err, "add the offsets of group %q to the transaction", m.Group)
+		if isAny(err, kafka.IllegalGeneration, kafka.RebalanceInProgress) {
+			outdated, err = err, nil
+		}
+		return err
 	})
+	return about(cmp.Or(err, outdated), "add the offsets of group %q to the transaction", m.Group)
 }
 
 func (t *Transactor) commitOffsets(ctx context.Context, m Member, offsets map[TopicPartition]Committed) error {

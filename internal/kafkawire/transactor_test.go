@@ -199,14 +199,15 @@ func TestOffsetsOfAStaleMemberAreRefused(t *testing.T) {
 		generations = append(generations, joined.Member)
 	}
 	tx, offsets := c.NewTransactor(kafkatest.Name(), time.Minute), map[wire.TopicPartition]wire.Committed{p: {Offset: 7}}
-	open(t, tx, "stale", p)
-	wantError(t, tx.SendOffsets(ctx, generations[0], offsets), kafka.IllegalGeneration)
-	wantError(t, tx.Commit(ctx), driver.ErrRolledBack)
 	open(t, tx, "current", p)
+	wantError(t, tx.SendOffsets(ctx, generations[0], offsets), kafka.IllegalGeneration)
 	check(t, tx.SendOffsets(ctx, generations[1], offsets))
 	check(t, tx.Commit(ctx))
-	wantCommitted(t, p, "current")
 	check(t, c.LeaveGroup(ctx, generations[1]))
+	open(t, tx, "gone", p)
+	wantError(t, tx.SendOffsets(ctx, generations[1], offsets), kafka.UnknownMemberId)
+	wantError(t, tx.Commit(ctx), driver.ErrRolledBack)
+	wantCommitted(t, p, "current")
 }
 
 func BenchmarkCommit(b *testing.B) {

@@ -1,0 +1,309 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+var (
+	errRevoked = fmt.Errorf("%w: the consumer lost its place in the group, and its messages will be delivered anew", driver.ErrConnectionLost)
+	errGaps    = fmt.Errorf("%w: a partition has more gaps between acknowledged messages than Kafka's 4 KiB of offset metadata can record; settle older messages first", driver.ErrTooLarge)
+)
+
+// A flush is a commit outside a transaction, for which several may wait.
+type flush struct {
+	done chan struct{}
+	err  error
+}
+
+func (f *flush) finish(err error) {
+	f.err = err
+	close(f.done)
+}
+
+// A commit is what one request stores.
+type commit struct {
+	tenure  int
+	offsets map[kafkawire.TopicPartition]kafkawire.Committed
+	lent    map[*partition]int64
+}
+
+func (c *Consumer) newCommit() *commit {
+	return &commit{c.tenure, map[kafkawire.TopicPartition]kafkawire.Committed{}, map[*partition]int64{}}
+}
+
+func (c *Consumer) include(k *commit, p *partition, l ledger, lent int64) {
+	k.offsets[c.cfg.at(p.index)], k.lent[p] = l.encode(lent), lent
+	p.lent, p.committing = min(p.lent, lent), true
+}
+
+func (c *Consumer) conclude(k *commit, stored bool) {
+	for p, lent := range k.lent {
+		if p.committing = false; stored {
+			p.lent = lent
+		} else {
+			p.dirty = true
+		}
+	}
+	c.notify()
+}
+
+// due reports whether the broker lacks something about p, and gives what to lend.
+func (c *Consumer) due(p *partition, now time.Time) (lent int64, due bool) {
+	lent = p.lending(c.open(p, now))
+	return lent, p.dirty || max(lent, p.ledger.base) != max(p.lent, p.ledger.base)
+}
+
+func (c *Consumer) anyDue() bool {
+	now := time.Now()
+	for p := range c.each {
+		if _, due := c.due(p, now); due {
+			return true
+		}
+	}
+	return false
+}
+
+// requestFlush has everything settled so far stored, and gives the way to wait
+// for that, or nil if nothing is stored.
+func (c *Consumer) requestFlush() func(context.Context) error {
+	if c.cfg.Group == "" {
+		return nil
+	}
+	if c.flush == nil {
+		c.flush = &flush{done: make(chan struct{})}
+		c.notify()
+	}
+	f := c.flush
+	return func(ctx context.Context) error {
+		select {
+		case <-f.done:
+			return f.err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// takeTurn is called without the mutex.
+func (c *Consumer) takeTurn(ctx context.Context) error {
+	select {
+	case c.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-c.life.Done():
+		return context.Cause(c.life)
+	case <-c.cfg.Client.Done():
+		return c.cfg.Client.Err()
+	}
+}
+
+func (c *Consumer) commitLoop() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for {
+		err := c.await(c.life, func() bool { return c.flush != nil })
+		if err == nil {
+			c.unlocked(func() { err = c.takeTurn(c.life) })
+		}
+		if err != nil {
+			return err
+		}
+		err = c.flushOnce()
+		if <-c.turn; err != nil && !errors.Is(err, errRevoked) {
+			return err
+		}
+	}
+}
+
+func (c *Consumer) flushOnce() (err error) {
+	f := c.flush
+	if f == nil {
+		return nil
+	}
+	c.flush, c.flushing = nil, f
+	k, now := c.newCommit(), time.Now()
+	for p := range c.each {
+		if lent, due := c.due(p, now); due {
+			c.include(k, p, p.ledger, lent)
+			p.dirty = false
+		}
+	}
+	if len(k.offsets) > 0 {
+		err = c.asMember(c.life, k.tenure, func(m kafkawire.Member) error { return c.cfg.Client.CommitOffsets(c.life, m, k.offsets) })
+	}
+	c.flushing = nil
+	c.conclude(k, err == nil)
+	f.finish(err)
+	return err
+}
+
+// asMember makes a request in the group's present generation, again if that
+// changes meanwhile. The partitions of a commit are pinned, so they are still
+// this member's in the next generation of the same tenure.
+func (c *Consumer) asMember(ctx context.Context, tenure int, request func(kafkawire.Member) error) (err error) {
+	for c.tenure == tenure {
+		m := c.member
+		switch c.unlocked(func() { err = request(m) }); {
+		case evicted(err):
+			c.evict(tenure)
+		case outdated(err):
+			c.outdate(m)
+			if err := c.await(ctx, func() bool { return c.member != m || c.tenure != tenure }); err != nil {
+				return err
+			}
+		default:
+			return err
+		}
+	}
+	return errRevoked
+}
+
+// gather finds the entries of deliveries, by partition.
+func (c *Consumer) gather(tags []driver.Tag) (map[*partition][]*entry, error) {
+	entries := map[*partition][]*entry{}
+	for _, tag := range tags {
+		h, ok := c.held[tag]
+		if !ok {
+			return nil, errRevoked
+		}
+		entries[h.partition] = append(entries[h.partition], h.entry)
+	}
+	return entries, nil
+}
+
+// accepting gives the ledgers as they are once the entries are done.
+func (c *Consumer) accepting(entries map[*partition][]*entry) (map[*partition]ledger, error) {
+	ledgers := make(map[*partition]ledger, len(entries))
+	for p, list := range entries {
+		changes := make([]change, len(list))
+		for i, e := range list {
+			changes[i] = change{e.first, e.record.Offset + 1, done}
+		}
+		if ledgers[p] = p.ledger.with(changes...); c.cfg.Group != "" && !ledgers[p].fits() {
+			return nil, errGaps
+		}
+	}
+	return ledgers, nil
+}
+
+func (c *Consumer) giveBack(p *partition, entries []*entry, failed bool) {
+	p.putBack(entries)
+	if !failed {
+		return
+	}
+	changes := make([]change, len(entries))
+	for i, e := range entries {
+		e.failures++
+		changes[i] = change{e.record.Offset, e.record.Offset + 1, standing(e.failures)}
+	}
+	if counted := p.ledger.with(changes...); counted.fits() {
+		p.ledger = counted
+	} else { // the counts are lost, but not that there were deliveries
+		p.suspect = max(p.suspect, changes[len(changes)-1].end)
+	}
+	p.dirty = true
+}
+
+// release forgets deliveries whose outcome has been recorded.
+func (c *Consumer) release(tags []driver.Tag) {
+	now := time.Now()
+	for _, tag := range tags {
+		h, ok := c.held[tag]
+		if !ok {
+			continue
+		}
+		delete(c.held, tag)
+		p := h.partition
+		p.held--
+		if p.skip(); p.leaving {
+			p.pausedUntil = now.Add(c.pause)
+		}
+	}
+	if c.active() {
+		c.stayActive()
+	}
+	c.notify()
+}
+
+// Settle starts giving an outcome to deliveries. Unless it is nil, wait returns
+// once the broker has stored it. If Settle fails it has settled none.
+func (c *Consumer) Settle(_ context.Context, o driver.Outcome, tags []driver.Tag) (wait func(context.Context) error, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entries, err := c.gather(tags)
+	if err != nil || len(tags) == 0 {
+		return nil, err
+	}
+	if o == driver.Failed || o == driver.Released {
+		for p, list := range entries {
+			c.giveBack(p, list, o == driver.Failed)
+		}
+		c.interrupt()
+	} else {
+		ledgers, err := c.accepting(entries)
+		if err != nil {
+			return nil, err
+		}
+		for p, l := range ledgers {
+			p.ledger, p.dirty = l, true
+		}
+	}
+	c.release(tags)
+	return c.requestFlush(), nil
+}
+
+// Prepare adds the acknowledgement of deliveries to an open transaction.
+// [Consumer.Finish] must follow, also if it fails.
+func (c *Consumer) Prepare(ctx context.Context, tx *kafkawire.Transactor, tags []driver.Tag) error {
+	if err := c.takeTurn(ctx); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k := c.newCommit()
+	c.prepared = k
+	entries, err := c.gather(tags)
+	if err != nil || c.cfg.Group == "" || len(tags) == 0 {
+		return err
+	}
+	ledgers, err := c.accepting(entries)
+	if err != nil {
+		return err
+	}
+	for p, l := range ledgers {
+		c.include(k, p, l, p.lending(c.open(p, time.Now())))
+	}
+	return c.asMember(ctx, k.tenure, func(m kafkawire.Member) error { return tx.SendOffsets(ctx, m, k.offsets) })
+}
+
+// Finish takes the outcome of the transaction. If it did not commit, the
+// deliveries are still held, unless they have been revoked.
+func (c *Consumer) Finish(tags []driver.Tag, committed bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.prepared == nil {
+		return
+	}
+	if committed {
+		changes := map[*partition][]change{}
+		for _, tag := range tags {
+			if h, ok := c.held[tag]; ok {
+				changes[h.partition] = append(changes[h.partition], change{h.entry.first, h.entry.record.Offset + 1, done})
+			}
+		}
+		for p, list := range changes {
+			p.ledger = p.ledger.with(list...)
+		}
+		c.release(tags)
+	}
+	c.conclude(c.prepared, committed)
+	c.prepared = nil
+	<-c.turn
+}

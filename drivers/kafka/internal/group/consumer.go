@@ -1,0 +1,313 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A member that has not asked for messages for a while is inactive, and leaves
+// its partitions to the others. A partition that is to be handed over pauses.
+// Both times double when they prove too short for the application.
+const (
+	firstIdleTime = 2 * time.Second
+	firstPause    = time.Second
+	longestWait   = 5 * time.Minute
+)
+
+var errClosed = errors.New("the consumer is closed")
+
+// Config describes a consumer.
+type Config struct {
+	Source
+	Sink driver.Sink
+
+	// SessionTimeout is how long the group waits for a member that is silent.
+	SessionTimeout time.Duration
+	// Warn reports records that were deleted before they were consumed.
+	Warn func(error)
+	// Go runs a task in a goroutine that the connection waits for. The tasks
+	// end with the consumer or with the client.
+	Go func(func())
+}
+
+// A Consumer is a [driver.Consumer] that also settles what it has delivered.
+type Consumer struct {
+	cfg     Config
+	initial map[int32]int64 // where partitions without a stored offset start
+	life    context.Context
+	end     context.CancelCauseFunc
+	tasks   sync.WaitGroup
+
+	// turn is held from the making of a commit to its outcome, so that commits
+	// reach the broker in the order in which they were made.
+	turn chan struct{}
+	// prepared is the part in the open transaction, which holds turn. Only
+	// Prepare and Finish use it.
+	prepared *commit
+
+	mu        sync.Mutex    // guards the fields below, the partitions, and calls of the sink
+	changed   chan struct{} // closed at the next change; nil if nobody waits
+	interrupt func()        // makes the reader look up from its fetch
+	owned     []*partition  // by index; nil for those of other members
+	held      map[driver.Tag]holding
+	lastTag   driver.Tag
+	credit    int
+	closing   bool
+
+	flush    *flush // the next commit outside a transaction, if one is wanted
+	flushing *flush
+
+	membership
+	idleAt          time.Time
+	idleTime, pause time.Duration
+}
+
+// A holding is a delivery that is not settled.
+type holding struct {
+	partition *partition
+	entry     *entry
+}
+
+// Open starts a consumer. When it returns, the place from which the group reads
+// is fixed; the joining goes on in the background.
+func Open(ctx context.Context, cfg Config) (*Consumer, error) {
+	c := &Consumer{
+		cfg: cfg, turn: make(chan struct{}, 1), interrupt: func() {},
+		held: map[driver.Tag]holding{}, idleTime: firstIdleTime, pause: firstPause,
+	}
+	var err error
+	if c.partitions, err = cfg.count(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.fixStart(ctx); err != nil {
+		return nil, err
+	}
+	tasks := []func() error{c.read, c.watchPartitions}
+	if cfg.Group == "" {
+		c.own(share{Partitions: upTo(c.partitions)})
+	} else {
+		if err := c.apply(ctx); err != nil {
+			return nil, err
+		}
+		tasks = append(tasks, c.belong, c.commitLoop)
+	}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	for _, task := range tasks {
+		c.tasks.Add(1)
+		cfg.Go(func() {
+			defer c.tasks.Done()
+			c.fail(task())
+		})
+	}
+	return c, nil
+}
+
+// fixStart stores the end of the topic for a group that starts there.
+func (c *Consumer) fixStart(ctx context.Context) error {
+	if !c.cfg.Latest {
+		return nil
+	}
+	// The ends are read first. If two consumers race to start a group, either's
+	// ends are then from before the other's Open returned.
+	all := upTo(c.partitions)
+	ends, err := c.cfg.offsets(ctx, kafkawire.HighWatermark, all)
+	if err != nil || c.cfg.Group == "" {
+		c.initial = ends
+		return err
+	}
+	stored, err := c.cfg.Client.CommittedOffsets(ctx, c.cfg.Group, c.cfg.places(all)...)
+	if err != nil || len(stored) > 0 {
+		return err
+	}
+	c.initial, stored = ends, map[kafkawire.TopicPartition]kafkawire.Committed{}
+	for p, end := range ends {
+		stored[c.cfg.at(p)] = kafkawire.Committed{Offset: end}
+	}
+	if err := c.cfg.Client.CommitOffsets(ctx, kafkawire.Outsider(c.cfg.Group), stored); !evicted(err) && !outdated(err) {
+		return err
+	}
+	return nil // the group has members: the offsets are stored once this is one too
+}
+
+// fail ends the consumer, unless it has ended.
+func (c *Consumer) fail(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() != nil {
+		return
+	}
+	c.end(err)
+	clear(c.held)
+	c.dropAll(err)
+	if !c.closing && c.cfg.Client.Err() == nil {
+		c.cfg.Sink.Fail(err)
+	}
+}
+
+// dropAll gives up every partition, with what the broker has not been told.
+func (c *Consumer) dropAll(cause error) {
+	if len(c.held) > 0 {
+		c.cfg.Sink.Revoke(slices.Sorted(maps.Keys(c.held)))
+		clear(c.held)
+	}
+	if c.flush != nil {
+		c.flush.finish(fmt.Errorf("%w: the settlement was not stored: %w", driver.ErrConnectionLost, cause))
+		c.flush = nil
+	}
+	c.owned = nil
+	c.notify()
+	c.interrupt()
+}
+
+func (c *Consumer) notify() {
+	if c.changed != nil {
+		close(c.changed)
+		c.changed = nil
+	}
+}
+
+// await returns once ready is true. It is called, and returns, with the mutex held.
+func (c *Consumer) await(ctx context.Context, ready func() bool) error {
+	for {
+		if err := errors.Join(c.cfg.Client.Err(), context.Cause(c.life)); err != nil {
+			return err
+		}
+		if ready() {
+			return nil
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if c.changed == nil {
+			c.changed = make(chan struct{})
+		}
+		changed := c.changed
+		c.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		case <-c.life.Done():
+		case <-c.cfg.Client.Done():
+		}
+		c.mu.Lock()
+	}
+}
+
+// unlocked runs I/O without the mutex.
+func (c *Consumer) unlocked(f func()) {
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	f()
+}
+
+func (c *Consumer) each(yield func(*partition) bool) {
+	for _, p := range c.owned {
+		if p != nil && !yield(p) {
+			return
+		}
+	}
+}
+
+func (c *Consumer) owns(p *partition) bool {
+	return int(p.index) < len(c.owned) && c.owned[p.index] == p
+}
+
+func (c *Consumer) active() bool { return c.credit > 0 || time.Now().Before(c.idleAt) }
+
+func (c *Consumer) stayActive() { c.idleAt = time.Now().Add(c.idleTime) }
+
+// Grant implements [driver.Consumer].
+func (c *Consumer) Grant(n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.active() && !c.idleAt.IsZero() && !c.bidActive {
+		c.idleTime = min(2*c.idleTime, longestWait)
+	}
+	if c.credit += n; c.credit == n {
+		c.notify()
+	}
+}
+
+// Stop implements [driver.Consumer].
+func (c *Consumer) Stop(context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.credit, c.idleAt = 0, time.Time{}
+	return nil
+}
+
+// Drain implements [driver.Consumer]. It covers the partitions that the group
+// gives this member, and waits for a rebalance that is under way.
+func (c *Consumer) Drain(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer func() {
+		c.credit = 0
+		c.stayActive()
+	}()
+	if c.dispatch(); c.credit > 0 && c.cfg.Group != "" && c.steady() && c.peers > 0 {
+		if err := c.heartbeat(ctx); err != nil { // a peer may have just left
+			return err
+		}
+	}
+	for {
+		err := c.await(ctx, func() bool { return c.credit == 0 || c.steady() })
+		if err != nil || c.credit == 0 {
+			return err
+		}
+		round, partitions := c.round, c.lineup().partitions()
+		var ends map[int32]int64
+		if c.unlocked(func() { ends, err = c.cfg.offsets(ctx, kafkawire.HighWatermark, partitions) }); err != nil {
+			return err
+		}
+		reached := func() bool {
+			for p, l := range c.lineup() {
+				if l != nil && !l.passed(ends[int32(p)]-1) {
+					return false
+				}
+			}
+			return true
+		}
+		if err := c.await(ctx, func() bool { return c.credit == 0 || reached() }); err != nil || c.steady() && c.round == round {
+			return err
+		}
+	}
+}
+
+// Close implements [driver.Consumer]. It stores what is settled and leaves the group.
+func (c *Consumer) Close(ctx context.Context) error {
+	c.mu.Lock()
+	c.closing, c.credit = true, 0
+	var wait func(context.Context) error
+	if c.life.Err() == nil {
+		wait = c.requestFlush()
+	}
+	c.mu.Unlock()
+	var err error
+	if wait != nil {
+		err = wait(ctx)
+	}
+	c.fail(errClosed)
+	ended := make(chan struct{})
+	c.cfg.Go(func() {
+		c.tasks.Wait()
+		close(ended)
+	})
+	select {
+	case <-ended:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if errors.Is(err, driver.ErrConnectionLost) {
+		return c.cfg.Client.Err() // what an eviction cost is for Settle's waits to tell
+	}
+	return err
+}

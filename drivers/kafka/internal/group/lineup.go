@@ -1,0 +1,159 @@
+package group
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/polyjms/polyjms/internal/kafkawire"
+)
+
+// An entry is a fetched record that is not done.
+type entry struct {
+	record kafkawire.Record
+	// first is where the offsets begin that are done when this record is: those
+	// before it are markers, aborted, compacted away or not selected.
+	first    int64
+	failures int
+
+	after  trail
+	parsed bool // after has been read from the record
+}
+
+// A lane is the reading of one partition.
+type lane struct {
+	queue   []*entry // by offset
+	next    int64    // where to fetch
+	covered int64    // the end of the last entry made
+	end     int64    // the high watermark, when last seen
+}
+
+func newLane(offset int64) lane { return lane{next: offset, covered: offset} }
+
+// add queues the records that are wanted.
+func (l *lane) add(f kafkawire.Fetched, wanted func(*kafkawire.Record) (failures int, ok bool)) {
+	for i := range f.Records {
+		r := &f.Records[i]
+		if failures, ok := wanted(r); ok {
+			l.queue = append(l.queue, &entry{record: *r, first: l.covered, failures: failures})
+			l.covered = r.Offset + 1
+		}
+	}
+	l.next, l.end = f.Next, f.HighWatermark
+}
+
+func (l *lane) pop() *entry {
+	e := l.queue[0]
+	l.queue[0], l.queue = nil, l.queue[1:]
+	return e
+}
+
+// putBack returns entries to their places.
+func (l *lane) putBack(entries []*entry) {
+	l.queue = append(l.queue, entries...)
+	slices.SortFunc(l.queue, func(a, b *entry) int { return cmp.Compare(a.record.Offset, b.record.Offset) })
+}
+
+// passed reports whether nothing up to offset is still to come from the lane.
+func (l *lane) passed(offset int64) bool {
+	if len(l.queue) > 0 {
+		return l.queue[0].record.Offset > offset
+	}
+	return l.next > offset
+}
+
+// A lineup holds, by partition, the lanes that are being read, and nil for the
+// others. It merges them: by their trails, and otherwise by timestamp.
+type lineup []*lane
+
+// blocker finds a record that must come before the head of a partition, and has not.
+func (ls lineup) blocker(partition int32) (mark, bool) {
+	head := ls[partition].queue[0]
+	if !head.parsed {
+		head.after, head.parsed = trailOf(&head.record), true
+	}
+	for _, m := range slices.Backward(head.after) {
+		if m.partition != partition && int(m.partition) < len(ls) && ls[m.partition] != nil && !ls[m.partition].passed(m.offset) {
+			return m, true
+		}
+	}
+	return mark{}, false
+}
+
+// pick gives the partition whose head is next. There is none if every head
+// waits for a record that has not been fetched.
+func (ls lineup) pick() (best int32, ok bool) {
+	for p, l := range ls {
+		if l == nil || len(l.queue) == 0 || ok && l.queue[0].record.Timestamp >= ls[best].queue[0].record.Timestamp {
+			continue
+		}
+		if _, blocked := ls.blocker(int32(p)); !blocked {
+			best, ok = int32(p), true
+		}
+	}
+	for p := 0; p < len(ls) && !ok; p++ {
+		best, ok = ls.circle(int32(p))
+	}
+	return best, ok
+}
+
+// circle finds heads that wait for each other, as those may that were copied
+// from another topic with their trails. Every head must be blocked.
+func (ls lineup) circle(p int32) (int32, bool) {
+	for range len(ls) + 1 {
+		if ls[p] == nil || len(ls[p].queue) == 0 {
+			return 0, false
+		}
+		m, _ := ls.blocker(p)
+		p = m.partition
+	}
+	return p, true
+}
+
+// doubtful lists the heads that wait for a record beyond the known end of its
+// partition. Either that end is out of date or the trail is false.
+func (ls lineup) doubtful() (heads []*entry) {
+	for p, l := range ls {
+		if l == nil || len(l.queue) == 0 {
+			continue
+		}
+		if m, blocked := ls.blocker(int32(p)); blocked && m.offset >= ls[m.partition].end {
+			heads = append(heads, l.queue[0])
+		}
+	}
+	return heads
+}
+
+// settleDoubts takes the high watermarks, by partition, as found after the
+// heads were listed. A true trail names only records below them.
+func (ls lineup) settleDoubts(heads []*entry, ends map[int32]int64) {
+	for p, l := range ls {
+		if l != nil {
+			l.end = max(l.end, ends[int32(p)])
+		}
+	}
+	for _, head := range heads {
+		head.after = slices.DeleteFunc(head.after, func(m mark) bool {
+			end, known := ends[m.partition]
+			return known && m.offset >= end
+		})
+	}
+}
+
+// empty gives the positions of the lanes that have nothing queued.
+func (ls lineup) empty(topic string) (from []kafkawire.Position) {
+	for p, l := range ls {
+		if l != nil && len(l.queue) == 0 {
+			from = append(from, kafkawire.Position{TopicPartition: kafkawire.TopicPartition{Topic: topic, Partition: int32(p)}, Offset: l.next})
+		}
+	}
+	return from
+}
+
+func (ls lineup) partitions() (all []int32) {
+	for p, l := range ls {
+		if l != nil {
+			all = append(all, int32(p))
+		}
+	}
+	return all
+}

@@ -1,0 +1,210 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// pollTime is how long a fetch waits at the broker. An abandoned one keeps its
+// socket for so long.
+const pollTime = 500 * time.Millisecond
+
+func outOfRange(f kafkawire.Fetched) bool { return errors.Is(f.Err, kafka.OffsetOutOfRange) }
+
+// open reports whether deliveries from p may go on.
+func (c *Consumer) open(p *partition, now time.Time) bool {
+	return p.loaded && !c.closing && !c.joining && !p.paused(now)
+}
+
+func (c *Consumer) lineup() lineup {
+	lanes, now := make(lineup, len(c.owned)), time.Now()
+	for p := range c.each {
+		if c.open(p, now) {
+			lanes[p.index] = &p.lane
+		}
+	}
+	return lanes
+}
+
+func (c *Consumer) unloaded() (partitions []*partition) {
+	for p := range c.each {
+		if !p.loaded {
+			partitions = append(partitions, p)
+		}
+	}
+	return partitions
+}
+
+// dispatch delivers what it can, and reports whether it needs more records.
+func (c *Consumer) dispatch() (starved bool) {
+	if c.credit == 0 || len(c.unloaded()) > 0 {
+		return false
+	}
+	lanes := c.lineup()
+	for c.credit > 0 {
+		index, ok := lanes.pick()
+		if !ok {
+			return len(lanes.partitions()) > 0
+		}
+		p := c.owned[index]
+		if p.queue[0].record.Offset >= p.lent {
+			if c.flushing == nil {
+				c.requestFlush()
+			}
+			return false
+		}
+		if p.leaving && !p.pausedUntil.IsZero() {
+			p.pausedUntil, c.pause = time.Time{}, min(2*c.pause, longestWait)
+		}
+		e := p.pop()
+		d := c.cfg.delivery(e, p.suspect)
+		c.lastTag++
+		d.Tag, c.held[c.lastTag] = c.lastTag, holding{p, e}
+		p.held++
+		c.credit--
+		c.stayActive()
+		c.notify()
+		c.cfg.Sink.Deliver(d)
+	}
+	return false
+}
+
+// read loads partitions, fetches and delivers. It fetches only while there is
+// credit that the queued records cannot meet.
+func (c *Consumer) read() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	fetcher := c.cfg.newFetcher(c.partitions)
+	for {
+		if err := c.await(c.life, func() bool { return len(c.unloaded()) > 0 || c.dispatch() }); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithCancel(c.life)
+		c.interrupt = cancel
+		var err error
+		if partitions := c.unloaded(); len(partitions) > 0 {
+			err = c.load(ctx, partitions)
+		} else if heads := c.lineup().doubtful(); len(heads) > 0 {
+			err = c.checkTrails(ctx, heads)
+		} else {
+			err = c.fetch(ctx, fetcher)
+		}
+		interrupted := ctx.Err() != nil && errors.Is(err, context.Canceled)
+		if cancel(); err != nil && !interrupted {
+			return err
+		}
+		c.notify()
+	}
+}
+
+func (c *Consumer) load(ctx context.Context, partitions []*partition) (err error) {
+	indexes := make([]int32, len(partitions))
+	for i, p := range partitions {
+		indexes[i] = p.index
+	}
+	var found map[int32]progress
+	if c.unlocked(func() { found, err = c.cfg.progress(ctx, indexes, c.initial) }); err != nil {
+		return err
+	}
+	for _, p := range partitions {
+		at := found[p.index]
+		p.lane, p.ledger, p.suspect, p.lent = newLane(at.ledger.base), at.ledger, at.suspect, at.suspect
+		p.loaded, p.dirty = true, !at.stored
+		if c.cfg.Group == "" {
+			p.lent = math.MaxInt64
+		}
+	}
+	return nil
+}
+
+func (c *Consumer) checkTrails(ctx context.Context, heads []*entry) (err error) {
+	partitions := c.lineup().partitions()
+	var ends map[int32]int64
+	if c.unlocked(func() { ends, err = c.cfg.offsets(ctx, kafkawire.HighWatermark, partitions) }); err == nil {
+		c.lineup().settleDoubts(heads, ends)
+	}
+	return err
+}
+
+func (c *Consumer) fetch(ctx context.Context, fetcher *kafkawire.Fetcher) (err error) {
+	from, asked := c.lineup().empty(c.cfg.Destination.Name), slices.Clone(c.owned)
+	var fetched []kafkawire.Fetched
+	if c.unlocked(func() { fetched, err = fetcher.Fetch(ctx, pollTime, from...) }); err != nil {
+		return err
+	}
+	for _, f := range fetched {
+		switch p := asked[f.Partition]; {
+		case !c.owns(p):
+		case f.Err == nil:
+			p.add(f, c.cfg.wanted(p.ledger))
+			p.skip()
+		case outOfRange(f):
+			c.reposition(p, f)
+		default:
+			return f.Err
+		}
+	}
+	return nil
+}
+
+// reposition goes on from the first record, after the offset has left the log.
+func (c *Consumer) reposition(p *partition, f kafkawire.Fetched) {
+	if p.next < f.LogStart {
+		c.cfg.Warn(fmt.Errorf("offsets %d to %d of %v were deleted before they were consumed", p.next, f.LogStart-1, f.TopicPartition))
+		p.next = f.LogStart
+		p.skip()
+		return
+	}
+	c.cfg.Warn(fmt.Errorf("%v ends at offset %d, before the consumer's %d: it was truncated or made anew, and is read again from its start",
+		f.TopicPartition, f.HighWatermark, p.next))
+	var revoked []driver.Tag
+	for _, tag := range slices.Sorted(maps.Keys(c.held)) {
+		if c.held[tag].partition == p {
+			revoked = append(revoked, tag)
+			delete(c.held, tag)
+		}
+	}
+	if len(revoked) > 0 {
+		c.cfg.Sink.Revoke(revoked)
+	}
+	fresh := &partition{index: p.index, loaded: true, lane: newLane(f.LogStart), ledger: ledger{base: f.LogStart}, dirty: true, leaving: p.leaving}
+	if c.owned[p.index] = fresh; c.cfg.Group == "" {
+		fresh.lent = math.MaxInt64
+	}
+}
+
+// watchPartitions notices those that are added to the topic.
+func (c *Consumer) watchPartitions() error {
+	for {
+		select {
+		case <-time.After(min(recountEvery, c.cfg.SessionTimeout)):
+		case <-c.life.Done():
+			return c.life.Err()
+		case <-c.cfg.Client.Done():
+			return c.cfg.Client.Err()
+		}
+		n, err := c.cfg.count(c.life)
+		if err != nil {
+			return err
+		}
+		c.mu.Lock()
+		if n > c.partitions {
+			if c.partitions = n; c.cfg.Group == "" {
+				c.own(share{Partitions: upTo(n)})
+			} else {
+				c.rejoin = true
+			}
+		}
+		c.mu.Unlock()
+	}
+}

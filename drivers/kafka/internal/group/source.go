@@ -1,0 +1,201 @@
+package group
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A Source is a topic as one group reads it.
+type Source struct {
+	Client      *kafkawire.Client
+	Destination driver.Destination // its name is the topic's
+
+	// Group is empty for a reader that stores nothing and reads every partition.
+	Group string
+	// Latest starts a group that has no offsets at the end of the topic.
+	Latest bool
+	// Match is nil if all messages are wanted. The others count as done.
+	Match func(*driver.Message) bool
+}
+
+func (s *Source) at(partition int32) kafkawire.TopicPartition {
+	return kafkawire.TopicPartition{Topic: s.Destination.Name, Partition: partition}
+}
+
+func (s *Source) places(partitions []int32) []kafkawire.TopicPartition {
+	places := make([]kafkawire.TopicPartition, len(partitions))
+	for i, p := range partitions {
+		places[i] = s.at(p)
+	}
+	return places
+}
+
+func upTo(n int) []int32 {
+	all := make([]int32, n)
+	for i := range all {
+		all[i] = int32(i)
+	}
+	return all
+}
+
+func (s *Source) count(ctx context.Context) (int, error) {
+	found, err := s.Client.Metadata(ctx, s.Destination.Name)
+	if err != nil {
+		return 0, err
+	}
+	if found[0].Err == nil && found[0].Partitions == 0 {
+		return 0, fmt.Errorf("%w: topic %q does not exist", driver.ErrInvalidDestination, s.Destination.Name)
+	}
+	return found[0].Partitions, found[0].Err
+}
+
+// offsets finds a mark in each partition.
+func (s *Source) offsets(ctx context.Context, m kafkawire.Mark, partitions []int32) (map[int32]int64, error) {
+	found, err := s.Client.Offsets(ctx, m, s.places(partitions)...)
+	byPartition := make(map[int32]int64, len(found))
+	for i, offset := range found {
+		byPartition[partitions[i]] = offset
+	}
+	return byPartition, err
+}
+
+// newFetcher sizes fetches so that one from every partition stays near a bound.
+func (s *Source) newFetcher(partitions int) *kafkawire.Fetcher {
+	const total, least, most = 8 << 20, 32 << 10, 1 << 20
+	return s.Client.NewFetcher(kafkawire.ReadCommitted, min(max(total/partitions, least), most))
+}
+
+// wanted tells [lane.add] which records are neither done nor left out.
+func (s *Source) wanted(l ledger) func(*kafkawire.Record) (int, bool) {
+	return func(r *kafkawire.Record) (int, bool) {
+		standing := l.at(r.Offset)
+		if standing == done {
+			return 0, false
+		}
+		if s.Match != nil {
+			// What cannot be read is delivered, to be dead-lettered and not lost.
+			if m, err := record.DecodeHeaders(*r, s.Destination); err == nil && !s.Match(m) {
+				return 0, false
+			}
+		}
+		return int(standing), true
+	}
+}
+
+// delivery decodes e. Below suspect, an earlier delivery may be uncounted.
+func (s *Source) delivery(e *entry, suspect int64) driver.Delivery {
+	d := driver.Delivery{Count: e.failures + 1, Seen: e.failures}
+	if e.record.Offset < suspect {
+		d.Count++
+	}
+	d.Message, d.Err = record.Decode(e.record, s.Destination)
+	return d
+}
+
+// A progress is where a group stands in one partition.
+type progress struct {
+	ledger  ledger
+	suspect int64 // records below it may have been delivered by a member that died
+	stored  bool
+}
+
+// progress reads where the group stands. A partition without a stored offset
+// starts where initial says, or else at its first record.
+func (s *Source) progress(ctx context.Context, partitions []int32, initial map[int32]int64) (map[int32]progress, error) {
+	var stored map[kafkawire.TopicPartition]kafkawire.Committed
+	var err error
+	if s.Group != "" {
+		if stored, err = s.Client.CommittedOffsets(ctx, s.Group, s.places(partitions)...); err != nil {
+			return nil, err
+		}
+	}
+	all := map[int32]progress{}
+	var unknown []int32
+	for _, p := range partitions {
+		if c, ok := stored[s.at(p)]; ok {
+			l, lent, err := decodeLedger(c)
+			if err != nil {
+				return nil, fmt.Errorf("group %q in %v: %w", s.Group, s.at(p), err)
+			}
+			all[p] = progress{l, lent, true}
+		} else if offset, ok := initial[p]; ok {
+			all[p] = progress{ledger: ledger{base: offset}}
+		} else {
+			unknown = append(unknown, p)
+		}
+	}
+	starts, err := s.offsets(ctx, kafkawire.LogStart, unknown)
+	for p, offset := range starts {
+		all[p] = progress{ledger: ledger{base: offset}}
+	}
+	return all, err
+}
+
+// Browse lists what the group has not acknowledged, up to the present end of
+// the topic and in the order in which a sole consumer would get it.
+func (s *Source) Browse(ctx context.Context) iter.Seq2[driver.Delivery, error] {
+	return func(yield func(driver.Delivery, error) bool) {
+		if err := s.browse(ctx, func(d driver.Delivery) bool { return yield(d, nil) }); err != nil {
+			yield(driver.Delivery{}, err)
+		}
+	}
+}
+
+func (s *Source) browse(ctx context.Context, show func(driver.Delivery) bool) error {
+	n, err := s.count(ctx)
+	if err != nil {
+		return err
+	}
+	ends, err := s.offsets(ctx, kafkawire.HighWatermark, upTo(n))
+	if err != nil {
+		return err
+	}
+	standings, err := s.progress(ctx, upTo(n), nil)
+	if err != nil {
+		return err
+	}
+	lanes, begun := make(lineup, n), !s.Latest
+	for p, standing := range standings {
+		lanes[p], begun = new(newLane(standing.ledger.base)), begun || standing.stored
+	}
+	fetcher := s.newFetcher(n)
+	for begun {
+		for p, l := range lanes {
+			if l != nil && l.passed(ends[int32(p)]-1) {
+				lanes[p] = nil
+			}
+		}
+		if p, ok := lanes.pick(); ok {
+			if !show(s.delivery(lanes[p].pop(), standings[p].suspect)) {
+				return nil
+			}
+			continue
+		}
+		from := lanes.empty(s.Destination.Name)
+		if len(from) == 0 {
+			return nil
+		}
+		fetched, err := fetcher.Fetch(ctx, pollTime, from...)
+		if err != nil {
+			return err
+		}
+		for _, f := range fetched {
+			switch l := lanes[f.Partition]; {
+			case f.Err == nil:
+				l.add(f, s.wanted(standings[f.Partition].ledger))
+			case !outOfRange(f):
+				return f.Err
+			case l.next < f.LogStart:
+				l.next = f.LogStart
+			default:
+				lanes[f.Partition] = nil
+			}
+		}
+	}
+	return nil
+}
