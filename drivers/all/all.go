@@ -4,5 +4,6 @@
 package all
 
 import (
-	_ "github.com/polyjms/polyjms/drivers/mem" // mem://
+	_ "github.com/polyjms/polyjms/drivers/kafka" // kafka://, kafka+tls://
+	_ "github.com/polyjms/polyjms/drivers/mem"   // mem://
 )

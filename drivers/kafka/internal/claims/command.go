@@ -26,8 +26,8 @@ const (
 
 // The operations on the whole destination.
 const (
-	// Create records that the driver made the data topic. With Reset it took the
-	// place of an earlier one, about which everything is forgotten.
+	// Create records that the driver makes the data topic. With Reset it has made
+	// it in place of an earlier one, about which everything is forgotten.
 	Create Op = "create"
 	// Open starts Group at offset At, unless it is open or was lately dropped.
 	Open Op = "open"

@@ -106,20 +106,3 @@ func encode[C any](r replica.Record[C]) kafkawire.Record {
 	}
 	return raw
 }
-
-// Append writes one command to a log without following it, as an owner that
-// leaves at once. The command is on its way even if ctx has ended.
-func Append[C any](ctx context.Context, p *kafkawire.Producer, topic string, c C) error {
-	o := NewOwner()
-	defer Release(o)
-	to := kafkawire.TopicPartition{Topic: topic}
-	written := make(chan error, 1)
-	p.Produce(to, encode(replica.Record[C]{By: o, Do: &c}), func(_ int64, err error) { written <- err })
-	p.Produce(to, encode(replica.Record[C]{By: o, Leave: true}), func(int64, error) {})
-	select {
-	case err := <-written:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

@@ -1,0 +1,168 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/managed"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func (s *session) Commit(ctx context.Context, b driver.Batch) error {
+	if err := s.confirmLast(ctx); err != nil {
+		return rolledBack(err)
+	}
+	dropped, err := s.commit(ctx, b)
+	if errors.Is(err, driver.ErrRolledBack) && isGone(err) && len(b.Sends) > 0 {
+		// A topic may have gone since it was looked up. The second try creates it
+		// again, or leaves out the replies to it.
+		for _, m := range b.Sends {
+			s.conn.forget(m.Destination)
+		}
+		dropped, err = s.commit(ctx, b)
+	}
+	if err == nil && b.Dropped != nil {
+		for _, m := range dropped {
+			b.Dropped(m)
+		}
+	}
+	return err
+}
+
+func rolledBack(cause error) error { return fmt.Errorf("%w: %w", driver.ErrRolledBack, cause) }
+
+func (s *session) commit(ctx context.Context, b driver.Batch) (dropped []*driver.Message, err error) {
+	c := s.conn
+	shares, err := s.divide(b.Acks)
+	if err != nil {
+		return nil, rolledBack(err)
+	}
+	sends, dropped, err := c.routeAll(ctx, b.Sends)
+	var offsets []int64
+	switch {
+	case err != nil:
+		err = rolledBack(err)
+	case len(sends) == 0 && len(shares) == 0:
+	case len(sends) == 0 && len(shares) == 1 && shares[0].log != nil && len(b.Acks) <= managed.MaxAtomic:
+		err = commitAlone(ctx, shares[0])
+	default:
+		offsets, err = c.transact(ctx, shares, sends)
+	}
+	for i, out := range sends {
+		offset := int64(notWritten)
+		if err == nil {
+			offset = offsets[i]
+		}
+		c.sent(out, offset)
+	}
+	if !errors.Is(err, driver.ErrRolledBack) {
+		for _, sh := range shares {
+			sh.spend(sh.tags)
+		}
+	}
+	return dropped, err
+}
+
+// routeAll returns what it has routed even if it fails.
+func (c *conn) routeAll(ctx context.Context, messages []*driver.Message) (sends []outgoing, dropped []*driver.Message, err error) {
+	type resolved struct {
+		*target
+		err error
+	}
+	seen := map[driver.Destination]resolved{}
+	for _, m := range messages {
+		to, known := seen[m.Destination]
+		if !known {
+			to.target, to.err = c.resolve(ctx, m.Destination)
+			seen[m.Destination] = to
+		}
+		if m.Expendable && isGone(to.err) {
+			dropped = append(dropped, m)
+			continue
+		}
+		var out outgoing
+		if err = to.err; err == nil {
+			out, err = c.route(to.target, m)
+		}
+		if err != nil {
+			return sends, nil, fmt.Errorf("send to %s: %w", m.Destination, err)
+		}
+		sends = append(sends, out)
+	}
+	return sends, dropped, nil
+}
+
+// commitAlone commits acknowledgements that fit one state record, which is
+// atomic without a Kafka transaction.
+func commitAlone(ctx context.Context, sh share) error {
+	wait, err := sh.holder.Settle(ctx, driver.Accepted, sh.tags)
+	if err != nil {
+		return rolledBack(err)
+	}
+	switch err := wait(ctx); {
+	case err == nil:
+		return nil
+	case errors.Is(err, managed.ErrNotHeld):
+		return rolledBack(err)
+	default: // the log has ended, so peers free what it did not acknowledge
+		return fmt.Errorf("%w: %w", driver.ErrInDoubt, err)
+	}
+}
+
+// transact runs one Kafka transaction, and returns the offsets of the sends.
+func (c *conn) transact(ctx context.Context, shares []share, sends []outgoing) ([]int64, error) {
+	tx := c.transactors.get()
+	prepared, offsets, err := write(ctx, tx.Transactor, shares, sends)
+	if err != nil {
+		err = rolledBack(err)
+	} else {
+		err = tx.Commit(ctx)
+	}
+	switch {
+	case err == nil:
+		c.transactors.put(tx)
+	case !errors.Is(err, driver.ErrRolledBack):
+		// Only a fresh start, from what the broker knows, is sure to be right.
+		c.fail(fmt.Errorf("the outcome of a commit is unknown: %s", err.Error()))
+	case tx.Abort(ctx) == nil:
+		c.transactors.put(tx)
+	}
+	for _, sh := range shares[:prepared] {
+		sh.Finish(sh.tags, err == nil)
+	}
+	return offsets, err
+}
+
+// write fills a transaction, and tells how many shares it asked to prepare. The
+// sends come last, because they hold up the readers of their topics until the end.
+func write(ctx context.Context, tx *kafkawire.Transactor, shares []share, sends []outgoing) (prepared int, offsets []int64, err error) {
+	var partitions []kafkawire.TopicPartition
+	writes := make([]kafkawire.Write, len(sends))
+	for i, out := range sends {
+		writes[i], partitions = out.Write, append(partitions, out.To)
+	}
+	for _, sh := range shares {
+		if m, ok := sh.holder.(*managed.Consumer); ok {
+			if p, writes := m.StatePartition(); writes {
+				partitions = append(partitions, p)
+			}
+		}
+	}
+	if err := tx.Begin(ctx); err != nil {
+		return 0, nil, err
+	}
+	if err := tx.Enlist(ctx, partitions...); err != nil {
+		return 0, nil, err
+	}
+	for i, sh := range shares {
+		if err := sh.Prepare(ctx, tx, sh.tags); err != nil {
+			return i + 1, nil, fmt.Errorf("acknowledge on %s: %w", sh.destination, err)
+		}
+	}
+	if len(writes) > 0 {
+		offsets, err = tx.Produce(ctx, writes...)
+	}
+	return len(shares), offsets, err
+}

@@ -1,0 +1,146 @@
+package kafka
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/segmentio/kafka-go/sasl"
+
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const (
+	defaultPort               = "9092"
+	defaultLease              = 10 * time.Second
+	defaultTransactionTimeout = 15 * time.Second
+	defaultTransactionalID    = "polyjms"
+
+	minTimeout = 100 * time.Millisecond
+	maxTimeout = 24 * time.Hour
+)
+
+func init() {
+	driver.Register("kafka", driver.Scheme{Open: open})
+	driver.Register("kafka+tls", driver.Scheme{Open: open, TLS: true})
+}
+
+// Config says how to reach and use a cluster. It is a [driver.Connector], for
+// jms.Connect; credentials and TLS are options of that call. Each field has a
+// default, except Brokers, and a URL option, which is named in its comment.
+type Config struct {
+	// Brokers are tried in turn to find the cluster. The port defaults to 9092.
+	Brokers []string
+
+	// SASL (sasl) is the mechanism used if there is a user: PLAIN, which is the
+	// default, SCRAM-SHA-256 or SCRAM-SHA-512.
+	SASL string
+
+	// Replicas (replicas) is the replication factor of the topics that the driver
+	// creates. The default is the broker's.
+	Replicas int
+
+	// Lease (lease) is how long another process has to show that it lives before
+	// this one takes away its managed messages or its client id. The default is
+	// 10 seconds.
+	Lease time.Duration
+
+	// NoTrim (trim=false) keeps this connection from deleting consumed messages.
+	NoTrim bool
+
+	// TransactionTimeout (transactionTimeout) is how long a commit may take, and
+	// so how long a process that dies in one holds up the topics that it wrote to.
+	// The default is 15 seconds.
+	TransactionTimeout time.Duration
+
+	// TransactionalIDPrefix (transactionalIDPrefix) begins the driver's
+	// transactional ids. The default is "polyjms".
+	TransactionalIDPrefix string
+
+	// Native (destinations=native) makes every queue and topic native: a missing
+	// one is created so, and a managed one is refused.
+	Native bool
+
+	// Partitions (partitions) is for the native topics that the driver creates.
+	Partitions int
+
+	// Group (group) is the consumer group of native queues. By default each has
+	// its own, named after it.
+	Group string
+
+	// StartLatest (start=latest) starts a new group of a native queue at the end
+	// of the topic, instead of at its beginning.
+	StartLatest bool
+
+	// SessionTimeout (sessionTimeout) is how long a consumer group waits for a
+	// silent member.
+	SessionTimeout time.Duration
+}
+
+func open(u *driver.URL) (driver.Connector, error) {
+	p := u.Params
+	c := Config{
+		Brokers:               u.Hosts,
+		SASL:                  p.String("sasl", ""),
+		Replicas:              p.Int("replicas", 0),
+		Lease:                 p.Duration("lease", 0),
+		NoTrim:                !p.Bool("trim", true),
+		TransactionTimeout:    p.Duration("transactionTimeout", 0),
+		TransactionalIDPrefix: p.String("transactionalIDPrefix", ""),
+		Native:                p.Choice("destinations", "auto", "native") == "native",
+		Partitions:            p.Int("partitions", 0),
+		Group:                 p.String("group", ""),
+		StartLatest:           p.Choice("start", "earliest", "latest") == "latest",
+		SessionTimeout:        p.Duration("sessionTimeout", 0),
+	}
+	if u.Path != "" {
+		return nil, errors.New("a Kafka URL has no path: topics are named by destinations")
+	}
+	return c, c.check()
+}
+
+func (c Config) check() error {
+	switch {
+	case len(c.Brokers) == 0:
+		return errors.New("no Kafka broker is named, as in kafka://host:9092")
+	case c.Replicas < 0 || c.Replicas > math.MaxInt16:
+		return fmt.Errorf("replicas must be from 1 to %d", math.MaxInt16)
+	case c.Partitions < 0 || c.Partitions > math.MaxInt32:
+		return fmt.Errorf("partitions must be from 1 to %d", math.MaxInt32)
+	case c.Partitions > 0 && !c.Native:
+		return errors.New("partitions needs destinations=native: a managed destination has one partition")
+	}
+	return cmp.Or(
+		checkTimeout("lease", c.Lease),
+		checkTimeout("transactionTimeout", c.TransactionTimeout),
+		checkTimeout("sessionTimeout", c.SessionTimeout),
+	)
+}
+
+func checkTimeout(name string, d time.Duration) error {
+	if d != 0 && (d < minTimeout || d > maxTimeout) {
+		return fmt.Errorf("%s must be from %v to %v, not %v", name, minTimeout, maxTimeout, d)
+	}
+	return nil
+}
+
+func (c Config) withDefaults() Config {
+	c.Lease = cmp.Or(c.Lease, defaultLease)
+	c.TransactionTimeout = cmp.Or(c.TransactionTimeout, defaultTransactionTimeout)
+	c.TransactionalIDPrefix = cmp.Or(c.TransactionalIDPrefix, defaultTransactionalID)
+	return c
+}
+
+// mechanism is nil if there is nobody to authenticate.
+func (c Config) mechanism(o driver.Options) (sasl.Mechanism, error) {
+	switch {
+	case o.User != "":
+		return kafkawire.Mechanism(cmp.Or(c.SASL, "PLAIN"), o.User, o.Password)
+	case c.SASL != "" || o.Password != "":
+		return nil, errors.New("SASL needs a user name")
+	}
+	return nil, nil
+}

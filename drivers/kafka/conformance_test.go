@@ -1,0 +1,24 @@
+package kafka_test
+
+import (
+	"context"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/polyjms/polyjms/conformance"
+	"github.com/polyjms/polyjms/internal/brokertest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestConformance(t *testing.T)       { conform(t, brokerURL(t)) }
+func TestConformanceNative(t *testing.T) { conform(t, brokerURL(t, "destinations=native")) }
+
+func conform(t *testing.T, url string) {
+	backend := conformance.Backend{URL: url}
+	if brokertest.CanCrash() {
+		backend.Restart = func(ctx context.Context) error { return brokertest.Crash(ctx, "kafka") }
+	}
+	conformance.Test(t, backend)
+}

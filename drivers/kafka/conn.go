@@ -1,0 +1,163 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A conn is a [driver.Conn].
+type conn struct {
+	config   Config
+	opts     driver.Options
+	info     driver.Info
+	client   *kafkawire.Client
+	producer *kafkawire.Producer // of messages
+	env      journal.Env         // with a producer of its own, so that no claim waits behind messages
+
+	ctx context.Context // ends with the connection
+	wg  sync.WaitGroup  // goroutines that Close waits for
+
+	transactors transactorPool
+	logs        logPool
+
+	openingRegistry gate
+
+	mu          sync.Mutex // guards the fields below
+	targets     map[driver.Destination]*target
+	temporaries map[string]*temporary // by Kafka topic
+	registry    *registrar            // nil until it is needed
+}
+
+// Connect implements [driver.Connector].
+func (c Config) Connect(ctx context.Context, o driver.Options) (driver.Conn, error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	mechanism, err := c.mechanism(o)
+	if err != nil {
+		return nil, err
+	}
+	wire := kafkawire.Config{Dial: o.Dial, SASL: mechanism, ClientID: "polyjms", Heartbeat: o.Heartbeat}
+	var made *conn
+	_, err = driver.FirstHost(ctx, c.Brokers, defaultPort, func(ctx context.Context, addr string) (driver.Conn, error) {
+		client, err := kafkawire.Connect(ctx, addr, wire)
+		if err != nil {
+			return nil, err
+		}
+		made = newConn(c.withDefaults(), o, client)
+		return made, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := made.start(ctx); err != nil {
+		_ = made.Close(ctx) // the first failure is the one to report
+		return nil, err
+	}
+	return made, nil
+}
+
+func newConn(config Config, o driver.Options, client *kafkawire.Client) *conn {
+	c := &conn{
+		config:          config,
+		opts:            o,
+		info:            driver.Info{Product: "Apache Kafka", Differences: differences(config)},
+		client:          client,
+		producer:        client.NewProducer(),
+		openingRegistry: newGate(),
+		targets:         map[driver.Destination]*target{},
+		temporaries:     map[string]*temporary{},
+	}
+	c.env = journal.Env{Client: client, Producer: client.NewProducer(), Lease: config.Lease, Warn: c.warn}
+	c.transactors = transactorPool{conn: c, lent: map[string]bool{}}
+	c.logs = logPool{conn: c, current: map[driver.Destination]*sharedLog{}, open: map[*sharedLog]bool{}}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	c.ctx = ctx
+	c.wg.Go(func() {
+		<-client.Done()
+		cancel(client.Err())
+	})
+	return c
+}
+
+func (c *conn) start(ctx context.Context) error {
+	c.transactors.abortAbandoned()
+	// Few applications have the right to ask this, and none needs it.
+	const limit = "message.max.bytes"
+	settings, err := c.client.BrokerConfig(ctx, limit)
+	if err != nil && (ctx.Err() != nil || c.Err() != nil) {
+		return err
+	}
+	c.info.MaxMessageSize, _ = strconv.Atoi(settings[limit])
+	if c.opts.ClientID == "" {
+		return nil
+	}
+	return c.holdClientID(ctx)
+}
+
+func (c *conn) Info() driver.Info              { return c.info }
+func (c *conn) Ping(ctx context.Context) error { return c.client.Ping(ctx) }
+func (c *conn) Done() <-chan struct{}          { return c.client.Done() }
+func (c *conn) Err() error                     { return c.client.Err() }
+
+// fail ends the connection.
+func (c *conn) fail(cause error) { c.client.Fail(cause) }
+
+func (c *conn) warn(reason error) {
+	c.opts.Notify(driver.Notice{Kind: driver.Warning, Reason: reason})
+}
+
+func (c *conn) Close(ctx context.Context) error {
+	if c.Err() != nil {
+		// All that remains is to stop; peers free what the connection held.
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		ctx = ended
+	}
+	failures := multierror.Append(nil, c.logs.closeAll(ctx), c.deleteTemporaries(ctx))
+	if r := c.registrar(); r != nil {
+		failures = multierror.Append(failures, r.close(ctx))
+	}
+	lost := c.Err() != nil
+	c.client.Close()
+	c.wg.Wait()
+	c.transactors.abandon()
+	if err := failures.ErrorOrNil(); err != nil && !lost {
+		return fmt.Errorf("leave the cluster in order: %w", err)
+	}
+	return nil
+}
+
+// A gate is a mutex that is held during I/O, so that waiting for it must end
+// with a context.
+type gate chan struct{}
+
+func newGate() gate { return make(gate, 1) }
+
+func (g gate) enter(ctx context.Context) error {
+	select {
+	case g <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case g <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (g gate) leave() { <-g }
+
+// isGone reports whether err says that a topic does not exist.
+func isGone(err error) bool { return errors.Is(err, driver.ErrInvalidDestination) }

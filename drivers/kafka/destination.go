@@ -1,0 +1,190 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/managed"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// maxTargets bounds the memory of a connection that sends to ever new names.
+const maxTargets = 4096
+
+// A target is what the cluster has for a destination.
+type target struct {
+	topic      string
+	partitions int    // zero if the topic is missing
+	state      string // the state topic, if there is one
+	native     bool
+}
+
+var errOtherKind = fmt.Errorf("%w: a queue and a topic cannot share a name on Kafka, and the other has this one", driver.ErrInvalidDestination)
+
+// lookUp asks the cluster about d, in one request, and creates nothing.
+func (c *conn) lookUp(ctx context.Context, d driver.Destination) (*target, error) {
+	topic, err := dataTopic(d)
+	if err != nil {
+		return nil, err
+	}
+	names := []string{topic}
+	if !d.Temporary && len(topic) <= maxManagedName {
+		names = append(names, stateTopic(d), stateTopic(driver.Destination{Name: d.Name, Topic: !d.Topic}))
+	}
+	found, err := c.client.Metadata(ctx, names...)
+	if err != nil {
+		return nil, err
+	}
+	if found[0].Err != nil {
+		return nil, fmt.Errorf("describe topic %s: %w", topic, found[0].Err)
+	}
+	t := &target{topic: topic, partitions: found[0].Partitions}
+	for _, state := range found[1:] {
+		switch {
+		case c.config.Native && errors.Is(state.Err, driver.ErrSecurity):
+		case state.Err != nil:
+			return nil, fmt.Errorf("describe topic %s, which tells whether %s is managed (destinations=native does without): %w", state.Name, topic, state.Err)
+		case state.Partitions == 0:
+		case c.config.Native:
+			return nil, fmt.Errorf("%w: it is managed, as topic %s shows, and destinations=native is set", driver.ErrInvalidDestination, state.Name)
+		case state.Name != stateTopic(d):
+			return nil, errOtherKind
+		default:
+			t.state = state.Name
+		}
+	}
+	t.native = !d.Temporary && t.state == "" && (t.partitions > 0 || c.config.Native)
+	return t, nil
+}
+
+// find is lookUp for a destination to be used, which it creates if need be.
+func (c *conn) find(ctx context.Context, d driver.Destination) (*target, error) {
+	t, err := c.lookUp(ctx, d)
+	if err == nil && t.partitions == 0 && !d.Temporary {
+		if t.native {
+			err = c.createNative(ctx, d)
+		} else {
+			err = c.createManaged(ctx, d)
+		}
+		if err == nil {
+			t, err = c.lookUp(ctx, d)
+		}
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case t.partitions == 0:
+		return nil, fmt.Errorf("%w: it has ended, or was deleted", driver.ErrInvalidDestination)
+	case t.partitions > 1 && !t.native:
+		return nil, fmt.Errorf("%w: topic %s has %d partitions, and a managed destination must have one", driver.ErrIllegalState, t.topic, t.partitions)
+	}
+	return t, nil
+}
+
+// resolve is find, from memory if it can be. Temporary destinations are looked
+// up each time, since they are expected to end.
+func (c *conn) resolve(ctx context.Context, d driver.Destination) (*target, error) {
+	c.mu.Lock()
+	t := c.targets[d]
+	c.mu.Unlock()
+	if t != nil {
+		return t, nil
+	}
+	t, err := c.find(ctx, d)
+	if err != nil || d.Temporary {
+		return t, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.targets) >= maxTargets {
+		clear(c.targets)
+	}
+	c.targets[d] = t
+	return t, nil
+}
+
+func (c *conn) forget(d driver.Destination) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.targets, d)
+}
+
+// createManaged makes the state topic first, so that nobody ever sees the data
+// topic alone and takes it for a native one.
+func (c *conn) createManaged(ctx context.Context, d driver.Destination) error {
+	if len(d.Name) > maxManagedName {
+		return fmt.Errorf("%w: the name of a managed destination has at most %d characters", driver.ErrInvalidDestination, maxManagedName)
+	}
+	created, err := c.client.CreateTopic(ctx, c.journalSpec(stateTopic(d)))
+	if err != nil {
+		return explainCollision(err)
+	}
+	if _, err = c.lookUp(ctx, d); err == nil { // the other kind may have appeared meanwhile
+		err = managed.Create(ctx, c.env, stateTopic(d), func() (bool, error) {
+			created, err := c.client.CreateTopic(ctx, c.dataSpec(d.Name, d))
+			return created, explainCollision(err)
+		})
+	}
+	if created && errors.Is(err, driver.ErrInvalidDestination) {
+		return errors.Join(err, c.client.DeleteTopics(ctx, stateTopic(d)))
+	}
+	return err
+}
+
+// explainCollision is for the refusal to create a topic whose name is well formed.
+func explainCollision(err error) error {
+	if errors.Is(err, driver.ErrInvalidDestination) {
+		return fmt.Errorf("no two topics on Kafka may differ only in '.' and '_': %w", err)
+	}
+	return err
+}
+
+// journalSpec describes a state topic or the registry. Kafka frees the disk a
+// segment at a time, so those of a trimmed topic are small.
+func (c *conn) journalSpec(topic string) kafkawire.TopicSpec {
+	return kafkawire.TopicSpec{Name: topic, Partitions: 1, Replicas: c.config.Replicas, Config: map[string]string{
+		"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1",
+		"segment.bytes": "8388608", "max.message.bytes": "1048588",
+	}}
+}
+
+func (c *conn) dataSpec(topic string, d driver.Destination) kafkawire.TopicSpec {
+	settings := map[string]string{"cleanup.policy": "delete", "segment.bytes": "134217728"}
+	if !d.Topic { // a topic keeps the broker's retention until it has a subscription
+		settings["retention.ms"], settings["retention.bytes"] = "-1", "-1"
+	}
+	return kafkawire.TopicSpec{Name: topic, Partitions: 1, Replicas: c.config.Replicas, Config: settings}
+}
+
+func (c *conn) Delete(ctx context.Context, d driver.Destination) error {
+	if d.Temporary {
+		return c.deleteTemporary(ctx, d)
+	}
+	if _, err := dataTopic(d); err != nil {
+		return nil // no such destination can exist
+	}
+	t, err := c.lookUp(ctx, d)
+	switch {
+	case errors.Is(err, errOtherKind):
+		return nil
+	case err != nil:
+		return err
+	case t.state != "":
+		err = c.client.DeleteTopics(ctx, t.topic, t.state)
+	case t.partitions > 0:
+		err = c.deleteNative(ctx, d)
+	default:
+		return nil
+	}
+	c.forget(d)
+	if err != nil {
+		return err
+	}
+	c.logs.evict(d)
+	if !d.Topic {
+		return nil
+	}
+	return c.purgeSubscriptions(ctx, t.topic)
+}

@@ -1,0 +1,11 @@
+package kafka
+
+import "github.com/polyjms/polyjms/jms/driver"
+
+// differences is empty for managed destinations, which meet the whole catalogue.
+func differences(c Config) []driver.Difference {
+	if c.Native {
+		return nativeDifferences()
+	}
+	return nil
+}
