@@ -1,30 +1,141 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
+	"regexp"
+	"time"
 
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/group"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-var errNative = fmt.Errorf("%w: a topic that the driver did not create", driver.ErrNotSupported)
+const (
+	defaultPartitions     = 8
+	defaultSessionTimeout = 10 * time.Second
+)
 
-func (c *conn) subscribeNative(context.Context, driver.Source, *subscription, driver.Sink) (holder, error) {
-	return nil, errNative
+// Kafka has no labels for topics, so a native topic that the driver creates is
+// marked by an odd value of a harmless setting, which ends with the topic.
+// The mark, like the names of groups, is stored data.
+const createdSetting, createdValue = "segment.jitter.ms", "56701"
+
+var unlikeName = regexp.MustCompile(`[^A-Za-z0-9._-]`)
+
+func queueGroup(topic string) string { return "polyjms.queue." + topic }
+
+// subscriptionGroup is unique by the id. The name is for those who watch the lag.
+func subscriptionGroup(sub subscription) string {
+	return fmt.Sprintf("polyjms.sub.%.128s.%s", unlikeName.ReplaceAllString(sub.Name, "_"), sub.ID)
 }
 
-func (c *conn) browseNative(context.Context, driver.Source) iter.Seq2[driver.Delivery, error] {
-	return func(yield func(driver.Delivery, error) bool) { yield(driver.Delivery{}, errNative) }
+func nativeDifferences() []driver.Difference {
+	const noDelay = "Kafka cannot hold a record back, and a consumer group reads each partition in order."
+	return []driver.Difference{
+		{Row: "priority.backlog", Reason: "A consumer group reads each partition in the order of its offsets."},
+		{Row: "selector.queue", Unsupported: true, Reason: "A partition has one consumer in a group, so nobody else would get what a selector rejects."},
+		{Row: "order.subset", Reason: "A partition that moves to a consumer may hold messages older than those it has had from its other partitions."},
+		{Row: "delay.header", Unsupported: true, Reason: noDelay},
+		{Row: "delay.not-early", Unsupported: true, Reason: noDelay},
+		{Row: "delay.no-blocking", Unsupported: true, Reason: noDelay},
+		{Row: "delay.topic", Unsupported: true, Reason: noDelay},
+	}
 }
 
-func (c *conn) routeNative(*target, *driver.Message, *kafkawire.Record) (kafkawire.TopicPartition, error) {
-	return kafkawire.TopicPartition{}, errNative
+func refuseOnNative(what string, d driver.Destination) error {
+	return fmt.Errorf("%w: %s needs a managed destination, and %s is a native Kafka topic", driver.ErrNotSupported, what, d.Name)
 }
 
-func (c *conn) sentNative(kafkawire.TopicPartition, int64)             {}
-func (c *conn) dropNative(context.Context, subscription) error         { return errNative }
-func (c *conn) createNative(context.Context, driver.Destination) error { return errNative }
-func (c *conn) deleteNative(context.Context, driver.Destination) error { return errNative }
-func nativeDifferences() []driver.Difference                           { return nil }
+func checkNativeSend(m *driver.Message) error {
+	if m.DeliveryTime > m.Timestamp {
+		return refuseOnNative("a delivery delay", m.Destination)
+	}
+	return nil
+}
+
+func (c *conn) nativeQueue(src driver.Source) group.Source {
+	return group.Source{
+		Client: c.client, Destination: src.Destination, Match: src.Match,
+		Group: cmp.Or(c.config.Group, queueGroup(src.Destination.Name)), Latest: c.config.StartLatest,
+	}
+}
+
+// subscribeNative takes no subscription for a queue, or for a subscriber that is
+// neither durable nor shared.
+func (c *conn) subscribeNative(ctx context.Context, src driver.Source, sub *subscription, sink driver.Sink) (holder, error) {
+	cfg := group.Config{
+		Source: group.Source{Client: c.client, Destination: src.Destination, Match: src.Match, Latest: true},
+		Sink:   sink, SessionTimeout: cmp.Or(c.config.SessionTimeout, defaultSessionTimeout), Warn: c.warn, Go: c.wg.Go,
+	}
+	switch {
+	case sub != nil:
+		cfg.Group = subscriptionGroup(*sub)
+	case src.Destination.Topic:
+	case src.Match != nil:
+		return nil, refuseOnNative("a selector on a queue", src.Destination)
+	default:
+		cfg.Source = c.nativeQueue(src)
+	}
+	consumer, err := group.Open(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return consumer, nil
+}
+
+func (c *conn) browseNative(ctx context.Context, src driver.Source) iter.Seq2[driver.Delivery, error] {
+	return new(c.nativeQueue(src)).Browse(ctx)
+}
+
+func (c *conn) dropNative(ctx context.Context, sub subscription) error {
+	return c.deleteGroup(ctx, subscriptionGroup(sub))
+}
+
+// deleteGroup leaves a group that still lists members, such as those of a killed
+// process: Kafka refuses to delete it, and expires it once they have gone.
+func (c *conn) deleteGroup(ctx context.Context, name string) error {
+	err := group.RemoveOrphans(ctx, c.client, name)
+	if err == nil {
+		err = c.client.DeleteGroup(ctx, name)
+	}
+	if errors.Is(err, kafkago.GroupIdNotFound) || errors.Is(err, kafkago.NonEmptyGroup) {
+		return nil
+	}
+	return err
+}
+
+func (c *conn) createNative(ctx context.Context, d driver.Destination) error {
+	_, err := c.client.CreateTopic(ctx, kafkawire.TopicSpec{
+		Name: d.Name, Partitions: cmp.Or(c.config.Partitions, defaultPartitions), Replicas: c.config.Replicas,
+		Config: map[string]string{createdSetting: createdValue},
+	})
+	return explainCollision(err)
+}
+
+// deleteNative deletes only a topic that the driver created.
+func (c *conn) deleteNative(ctx context.Context, d driver.Destination) error {
+	settings, err := c.client.TopicConfig(ctx, d.Name, createdSetting)
+	switch {
+	case isGone(err):
+		return nil
+	case err != nil:
+		return err
+	case settings[createdSetting] != createdValue:
+		return fmt.Errorf("%w: other software created topic %s, so it is left to Kafka's own tools to delete", driver.ErrNotSupported, d.Name)
+	}
+	if err := c.client.DeleteTopics(ctx, d.Name); err != nil {
+		return err
+	}
+	// The offsets go with the topic, so without the right to delete the group
+	// only its name lingers.
+	if err := c.deleteGroup(ctx, queueGroup(d.Name)); !errors.Is(err, driver.ErrSecurity) {
+		return err
+	}
+	return nil
+}

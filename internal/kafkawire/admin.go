@@ -13,7 +13,6 @@ import (
 	"github.com/segmentio/kafka-go/protocol/deletetopics"
 	"github.com/segmentio/kafka-go/protocol/describeconfigs"
 	"github.com/segmentio/kafka-go/protocol/incrementalalterconfigs"
-	"github.com/segmentio/kafka-go/protocol/listoffsets"
 	"github.com/segmentio/kafka-go/protocol/metadata"
 )
 
@@ -230,85 +229,4 @@ func (c *Client) DeleteRecords(ctx context.Context, p TopicPartition, offset int
 		}
 		return refusal(res.Topics[0].Partitions[0].ErrorCode, "")
 	}), "trim %v", p)
-}
-
-// A Mark is a notable offset of a partition.
-type Mark uint8
-
-// The marks of a partition.
-const (
-	LogStart      Mark = iota // the first offset that is kept
-	HighWatermark             // the offset after the last replicated record
-	LastStable                // the first offset of an open transaction, or else the high watermark
-)
-
-// Offsets finds a mark in each of the partitions, in the order asked.
-func (c *Client) Offsets(ctx context.Context, m Mark, partitions ...TopicPartition) (offsets []int64, err error) {
-	err = c.retry(ctx, func() error {
-		offsets, err = c.listOffsets(ctx, m, partitions)
-		return err
-	})
-	return offsets, err
-}
-
-func (c *Client) listOffsets(ctx context.Context, m Mark, partitions []TopicPartition) ([]int64, error) {
-	led := map[string][]TopicPartition{}
-	found := map[TopicPartition]int64{}
-	for _, p := range partitions {
-		addr, err := c.leader(ctx, p)
-		if err != nil {
-			return nil, err
-		}
-		if _, repeated := found[p]; !repeated {
-			led[addr], found[p] = append(led[addr], p), -1
-		}
-	}
-	for addr, partitions := range led {
-		if err := c.listOffsetsAt(ctx, addr, m, partitions, found); err != nil {
-			for _, p := range partitions {
-				c.doubtLeader(p.Topic, err)
-			}
-			return nil, err
-		}
-	}
-	offsets := make([]int64, len(partitions))
-	for i, p := range partitions {
-		if offsets[i] = found[p]; offsets[i] < 0 {
-			return nil, errIncomplete
-		}
-	}
-	return offsets, nil
-}
-
-func (c *Client) listOffsetsAt(ctx context.Context, addr string, m Mark, partitions []TopicPartition, found map[TopicPartition]int64) error {
-	const latest, earliest = -1, -2
-	req := &listoffsets.Request{ReplicaID: -1}
-	when := int64(latest)
-	switch m {
-	case LogStart:
-		when = earliest
-	case LastStable:
-		req.IsolationLevel = int8(ReadCommitted)
-	}
-	for topic, indexes := range byTopic(partitions) {
-		t := listoffsets.RequestTopic{Topic: topic}
-		for _, i := range indexes {
-			t.Partitions = append(t.Partitions, listoffsets.RequestPartition{Partition: i, CurrentLeaderEpoch: -1, Timestamp: when})
-		}
-		req.Topics = append(req.Topics, t)
-	}
-	var res listoffsets.Response
-	if err := c.ask(ctx, addr, req, &res, 0); err != nil {
-		return err
-	}
-	for _, t := range res.Topics {
-		for _, p := range t.Partitions {
-			at := TopicPartition{t.Topic, p.Partition}
-			if err := refusal(p.ErrorCode, ""); err != nil {
-				return about(err, "find an offset of %v", at)
-			}
-			found[at] = p.Offset
-		}
-	}
-	return nil
 }

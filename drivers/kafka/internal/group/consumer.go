@@ -22,6 +22,10 @@ const (
 	longestWait   = 5 * time.Minute
 )
 
+// newSubscription is the age below which a subscription that has no offsets is
+// taken to be new. It allows for clocks that differ.
+const newSubscription = time.Hour
+
 var errClosed = errors.New("the consumer is closed")
 
 // Config describes a consumer.
@@ -29,9 +33,11 @@ type Config struct {
 	Source
 	Sink driver.Sink
 
+	// Since is when the subscription began, if the group is one's.
+	Since time.Time
 	// SessionTimeout is how long the group waits for a member that is silent.
 	SessionTimeout time.Duration
-	// Warn reports records that were deleted before they were consumed.
+	// Warn reports records or offsets that the broker deleted too soon.
 	Warn func(error)
 	// Go runs a task in a goroutine that the connection waits for. The tasks
 	// end with the consumer or with the client.
@@ -126,6 +132,16 @@ func (c *Consumer) fixStart(ctx context.Context) error {
 	stored, err := c.cfg.Client.CommittedOffsets(ctx, c.cfg.Group, c.cfg.places(all)...)
 	if err != nil || len(stored) > 0 {
 		return err
+	}
+	if since := c.cfg.Since; !since.IsZero() && time.Since(since) > newSubscription {
+		firsts, err := c.cfg.offsets(ctx, kafkawire.Since(since), all)
+		if err != nil {
+			return err
+		}
+		maps.DeleteFunc(firsts, func(_ int32, offset int64) bool { return offset < 0 })
+		maps.Copy(ends, firsts)
+		c.cfg.Warn(fmt.Errorf("the broker has dropped the offsets of group %q, as it does after offsets.retention.minutes without a consumer: "+
+			"all that is left of the subscription's messages is delivered, acknowledged or not", c.cfg.Group))
 	}
 	c.initial, stored = ends, map[kafkawire.TopicPartition]kafkawire.Committed{}
 	for p, end := range ends {

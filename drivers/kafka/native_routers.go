@@ -1,0 +1,28 @@
+package kafka
+
+import (
+	"sync"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/group"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+)
+
+// routers holds a session's router for each native topic. The zero value is ready.
+type routers struct {
+	mu      sync.Mutex // guards byTopic
+	byTopic map[string]*group.Router
+}
+
+func (rs *routers) get(client *kafkawire.Client, t *target) *group.Router {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	r := rs.byTopic[t.topic]
+	if r == nil {
+		if rs.byTopic == nil || len(rs.byTopic) >= maxTargets {
+			rs.byTopic = map[string]*group.Router{}
+		}
+		r = group.NewRouter(client, t.topic, t.partitions)
+		rs.byTopic[t.topic] = r
+	}
+	return r
+}
