@@ -1,0 +1,49 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/polyjms/polyjms/jms"
+)
+
+func newBrowseCommand() *cobra.Command {
+	var (
+		selector string
+		json     bool
+	)
+	cmd := &cobra.Command{
+		Use:   "browse URL DEST",
+		Short: "Print a queue's messages and leave them there",
+		Example: `  jmsctl browse amqp://localhost queue:orders
+  jmsctl browse amqp://localhost queue:DLQ --selector 'JMSPriority > 6' --json`,
+		Args:              wantArgs(2, 2),
+		ValidArgsFunction: completeTarget("queue:"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			queue, err := parseTarget(args)
+			if err != nil {
+				return err
+			}
+			if queue.IsTopic() {
+				return usagef("only a queue can be browsed; to watch a topic, use receive")
+			}
+			return withSession(cmd, args[0], jms.AutoAck, func(session *jms.Session) error {
+				write := newPrinter(cmd.OutOrStdout(), json)
+				for m, err := range session.Browse(cmd.Context(), queue, selector) {
+					if cmd.Context().Err() != nil {
+						return errInterrupted // the list is not complete
+					}
+					if err == nil {
+						err = write(m)
+					}
+					if err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		},
+	}
+	cmd.Flags().StringVar(&selector, "selector", "", "show only messages that match this JMS `SELECTOR`")
+	cmd.Flags().BoolVar(&json, "json", false, "print JSON Lines, which send can read")
+	return cmd
+}

@@ -1,0 +1,23 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// completeTarget offers the beginnings of the URL and DEST arguments.
+func completeTarget(kinds ...string) cobra.CompletionFunc {
+	return func(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		var offers []cobra.Completion
+		switch len(args) {
+		case 0:
+			for _, scheme := range driver.Schemes() {
+				offers = append(offers, scheme+"://")
+			}
+		case 1:
+			offers = kinds
+		}
+		return offers, cobra.ShellCompDirectiveNoSpace | cobra.ShellCompDirectiveNoFileComp
+	}
+}

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"runtime/debug"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/polyjms/polyjms/jms"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "jmsctl",
+		Short: "Work with JMS messages on ActiveMQ, RabbitMQ and Kafka",
+		Long: `Work with JMS messages on ActiveMQ, RabbitMQ and Kafka.
+
+URL is amqp://HOST for ActiveMQ Artemis or Classic, rabbitmq://HOST or
+kafka://HOST; with TLS, amqps://, rabbitmq+tls:// or kafka+tls://.
+DEST is queue:NAME or topic:NAME.
+
+JMS_USER and JMS_PASSWORD give the credentials that a URL leaves out.
+
+The exit code is 0 on success, 1 on a failure and 2 on wrong usage.`,
+		Example: `  jmsctl send amqp://localhost queue:orders 'two pizzas' --priority 7
+  jmsctl browse amqp://localhost queue:orders
+  jmsctl receive amqp://localhost queue:orders --count 1`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cmd.PrintErr(cmd.UsageString(), "\n")
+			return usagef("no command given")
+		},
+	}
+	root.AddCommand(newSendCommand(), newReceiveCommand(), newBrowseCommand(), newUnsubscribeCommand(), newConformCommand(), newVersionCommand())
+	return root
+}
+
+// run runs jmsctl and returns its exit code.
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := newRootCommand()
+	root.SetArgs(append([]string{}, args...)) // for nil, cobra would read os.Args
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	// Whatever cobra finds wrong with the command line, it finds before this hook.
+	parsed := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "jmsctl:", escapeLines(hidePasswords(err.Error(), args)))
+	if _, usage := errors.AsType[usageError](err); usage || !parsed || errors.Is(err, jms.ErrInvalidSelector) {
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailure
+}
+
+// A usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// secretURL matches, to the end of an argument, a URL that may hold a password.
+var secretURL = regexp.MustCompile(`(?s)[A-Za-z][A-Za-z0-9+.-]*://.*[@?].*`)
+
+// hidePasswords redacts the URLs among args wherever text repeats them, as an
+// error does when a URL stands in the place of another argument.
+func hidePasswords(text string, args []string) string {
+	for _, arg := range args {
+		if url := secretURL.FindString(arg); url != "" {
+			quoted, redacted := strconv.Quote(url), driver.Redact(url)
+			text = strings.NewReplacer(url, redacted, quoted[1:len(quoted)-1], redacted).Replace(text)
+		}
+	}
+	return text
+}
+
+// wantArgs checks the number of a command's arguments, and on a mistake shows its form.
+func wantArgs(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return usagef("too few arguments for: %s", cmd.UseLine())
+		case len(args) > most:
+			return usagef("too many arguments for: %s (put quotes round text with spaces)", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+func newVersionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), "jmsctl version", version())
+			return err
+		},
+	}
+}
+
+// version is what the go command derived from the checkout's tag or commit.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
