@@ -1,0 +1,123 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func init() {
+	driver.Register("rabbitmq", driver.Scheme{Open: open})
+	driver.Register("rabbitmq+tls", driver.Scheme{Open: open, TLS: true})
+}
+
+// A QueueType is one of RabbitMQ's types of queue.
+type QueueType string
+
+// The types of queue that the driver can create.
+const (
+	// Classic queues live on one node, and keep all ten priorities apart.
+	Classic QueueType = "classic"
+	// Quorum queues are replicated, and do not keep strict priority order.
+	Quorum QueueType = "quorum"
+
+	stream QueueType = "stream"
+)
+
+// Config describes how to use a RabbitMQ broker. It is a [driver.Connector].
+// Credentials, TLS and the client id are options of jms.Connect.
+type Config struct {
+	// Hosts are tried in order. Each is "host" or "host:port"; the default port
+	// is 5672, or 5671 with TLS.
+	Hosts []string
+
+	// VirtualHost is "/" if empty. In a URL it is the path.
+	VirtualHost string
+
+	// QueueType is the type of the queues, durable subscriptions and delay
+	// queues that the driver creates: [Classic] if empty. URL option queueType.
+	QueueType QueueType
+
+	// TopicExchange is the existing exchange that carries topics: amq.topic if
+	// empty. URL option topicExchange.
+	TopicExchange string
+
+	// AllowScan permits selectors and browsing on a queue whose arguments cannot
+	// be learnt. Both take messages and return them, so set it only if no such
+	// queue has a delivery limit. URL option allowScan.
+	AllowScan bool
+
+	// ConfirmedCommit has a commit publish, wait for the broker's confirms, and
+	// only then acknowledge. That never loses a message, but is not atomic.
+	// URL option commit=confirmed.
+	ConfirmedCommit bool
+
+	// ExternalAuth logs in with the TLS client certificate, by SASL EXTERNAL, in
+	// place of a password. URL option sasl=external.
+	ExternalAuth bool
+
+	// BrokerMessageSize is the broker's max_message_size, which it does not tell
+	// its clients. Zero means the default of its version: 16 MiB from 4.0 on, and
+	// 128 MiB before. URL option brokerMessageSize.
+	BrokerMessageSize int
+}
+
+func open(u *driver.URL) (driver.Connector, error) {
+	p := u.Params
+	c := Config{
+		Hosts:             u.Hosts,
+		VirtualHost:       u.Path,
+		QueueType:         QueueType(p.Choice("queueType", string(Classic), string(Quorum))),
+		TopicExchange:     p.String("topicExchange", ""),
+		AllowScan:         p.Bool("allowScan", false),
+		ConfirmedCommit:   p.Choice("commit", "tx", "confirmed") == "confirmed",
+		ExternalAuth:      p.Choice("sasl", "plain", "external") == "external",
+		BrokerMessageSize: p.Int("brokerMessageSize", 0),
+	}
+	return c, c.check()
+}
+
+func (c Config) check() error {
+	switch {
+	case len(c.Hosts) == 0:
+		return errors.New("no RabbitMQ host is given, as in rabbitmq://localhost")
+	case c.QueueType != "" && c.QueueType != Classic && c.QueueType != Quorum:
+		return fmt.Errorf("the queue type must be classic or quorum, not %q", c.QueueType)
+	case len(c.VirtualHost) > names.MaxLength:
+		return errors.New("the virtual host's name is over 255 bytes")
+	case len(c.TopicExchange) > names.MaxLength || strings.ContainsAny(c.TopicExchange, "\r\n"):
+		return errors.New("the topic exchange's name is over 255 bytes or has a line break")
+	case c.BrokerMessageSize < 0:
+		return errors.New("the broker's message size cannot be negative")
+	}
+	return nil
+}
+
+// Connect implements [driver.Connector]. With no credentials it logs in as
+// guest, whom RabbitMQ admits from its own machine only.
+func (c Config) Connect(ctx context.Context, o driver.Options) (driver.Conn, error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	if c.ExternalAuth && (o.TLS == nil || o.User != "" || o.Password != "") {
+		return nil, fmt.Errorf("%w: sasl=external logs in with a client certificate: use rabbitmq+tls://, with no user or password", driver.ErrSecurity)
+	}
+	if o.User == "" && o.Password == "" {
+		o.User, o.Password = "guest", "guest"
+	}
+	c.VirtualHost = cmp.Or(c.VirtualHost, "/")
+	c.QueueType = cmp.Or(c.QueueType, Classic)
+	c.TopicExchange = cmp.Or(c.TopicExchange, "amq.topic")
+	port := "5672"
+	if o.TLS != nil {
+		port = "5671"
+	}
+	return driver.FirstHost(ctx, c.Hosts, port, func(ctx context.Context, addr string) (driver.Conn, error) {
+		return connect(ctx, c, o, addr)
+	})
+}

@@ -1,0 +1,22 @@
+package rabbitmq_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/polyjms/polyjms/conformance"
+	_ "github.com/polyjms/polyjms/drivers/rabbitmq"
+	"github.com/polyjms/polyjms/internal/brokertest"
+)
+
+func TestConformance(t *testing.T) { conform(t, "") }
+
+func TestConformanceQuorum(t *testing.T) { conform(t, "?queueType=quorum") }
+
+func conform(t *testing.T, options string) {
+	backend := conformance.Backend{URL: brokertest.URL(t, "rabbitmq") + options}
+	if brokertest.CanCrash() {
+		backend.Restart = func(ctx context.Context) error { return brokertest.Crash(ctx, "rabbitmq") }
+	}
+	conformance.Test(t, backend)
+}

@@ -1,0 +1,239 @@
+package rabbitmq
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A conn implements [driver.Conn].
+//
+// No call of the client library can be interrupted. So the functions of this
+// package that take no context block until the broker answers or the connection
+// ends, and the methods of the contract run them through [await].
+type conn struct {
+	config  Config
+	options driver.Options
+	addr    string
+
+	product, version string
+	headerLimit      int          // bytes for all of a message but its body
+	sizeLimit        atomic.Int64 // bytes for its body
+
+	ctx     context.Context // ends with the connection; its cause says why
+	cancel  context.CancelCauseFunc
+	closing atomic.Bool
+	workers sync.WaitGroup
+
+	dialing sync.Mutex // held while a link is opened
+	links   [roles]atomic.Pointer[link]
+
+	cascade       cascade
+	subscriptions subscriptions
+
+	mu           sync.Mutex // guards the fields below, and orders spawn with fail
+	places       map[names.Address]*place
+	temporaries  map[driver.Destination]*link // ours, and the links that own them
+	refusals     map[string]error             // by queue: see [conn.noteRefusal]
+	blockedLinks int
+}
+
+func connect(ctx context.Context, config Config, o driver.Options, addr string) (driver.Conn, error) {
+	c := &conn{
+		config: config, options: o, addr: addr,
+		places:      map[names.Address]*place{},
+		temporaries: map[driver.Destination]*link{},
+		refusals:    map[string]error{},
+	}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	l, err := c.dial(ctx, consuming)
+	if err == nil {
+		c.describe(l.amqp)
+		err = c.run(ctx, c.claimClientID)
+	}
+	if err != nil {
+		_ = c.Close(ctx)
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *conn) describe(broker *amqp.Connection) {
+	c.product, _ = broker.Properties["product"].(string)
+	c.version, _ = broker.Properties["version"].(string)
+	size := c.config.BrokerMessageSize
+	if size == 0 {
+		size = 16 << 20
+		if major, _, _ := strings.Cut(c.version, "."); major == "3" {
+			size = 128 << 20
+		}
+	}
+	c.sizeLimit.Store(int64(size))
+
+	// Headers travel in one frame, and a larger one ends the connection: the
+	// receiver's too, so leave room for what the broker adds when it dead-letters.
+	frame := 128 << 10
+	if broker.Config.FrameSize > 0 {
+		frame = min(frame, broker.Config.FrameSize)
+	}
+	c.headerLimit = frame / 4 * 3
+}
+
+func (c *conn) claimClientID() error {
+	if c.options.ClientID == "" {
+		return nil
+	}
+	err := c.admin(func(ch *amqp.Channel) error { return declareExclusive(ch, names.ClientID(c.options.ClientID), nil) })
+	if refused(err, amqp.ResourceLocked) {
+		return fmt.Errorf("%w: another connection holds %s", driver.ErrInvalidClientID, strconv.Quote(c.options.ClientID))
+	}
+	return err
+}
+
+func (c *conn) Info() driver.Info {
+	return driver.Info{
+		Product:        c.product,
+		Version:        c.version,
+		MaxMessageSize: int(c.sizeLimit.Load()),
+		Rejects:        true,
+		Differences:    differences(c.config),
+	}
+}
+
+func (c *conn) Ping(ctx context.Context) error {
+	return c.run(ctx, func() error {
+		return c.admin(func(ch *amqp.Channel) error { return ch.Qos(0, 0, false) })
+	})
+}
+
+func (c *conn) Done() <-chan struct{} { return c.ctx.Done() }
+
+func (c *conn) Err() error { return context.Cause(c.ctx) }
+
+// fail ends the connection. Each link's watcher then closes its socket, which
+// ends every call of the library.
+func (c *conn) fail(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cancel(fmt.Errorf("%w: %w", driver.ErrConnectionLost, err))
+}
+
+func (c *conn) Close(ctx context.Context) error {
+	c.closing.Store(true)
+	var farewells []chan struct{}
+	for r := range roles {
+		// The broker would not read a farewell on a blocked link.
+		if l := c.links[r].Load(); l != nil && !l.blocked.Load() {
+			done := make(chan struct{})
+			if c.spawn(func() { _ = l.amqp.Close(); close(done) }) {
+				farewells = append(farewells, done)
+			}
+		}
+	}
+	var err error
+	for _, done := range farewells {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	c.fail(errClosed)
+	c.workers.Wait()
+	return err
+}
+
+// spawn runs f in a goroutine that Close waits for, unless the connection has ended.
+func (c *conn) spawn(f func()) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return false
+	}
+	c.workers.Go(f)
+	return true
+}
+
+// sleep waits for d, and fails if the connection ends first.
+func (c *conn) sleep(d time.Duration) error {
+	if d <= 0 {
+		return nil
+	}
+	select {
+	case <-time.After(d):
+		return nil
+	case <-c.Done():
+		return c.Err()
+	}
+}
+
+// await returns the result of f, or the context's error if that ends first.
+// In that case f goes on, and undo, if not nil, is given what it makes.
+func await[T any](ctx context.Context, c *conn, f func() (T, error), undo func(T)) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	var none T
+	if err := ctx.Err(); err != nil {
+		return none, err
+	}
+	results := make(chan result)
+	started := c.spawn(func() {
+		v, err := f()
+		select {
+		case results <- result{v, err}:
+		case <-ctx.Done():
+			if err == nil && undo != nil {
+				undo(v)
+			}
+		}
+	})
+	if !started {
+		return none, c.Err()
+	}
+	select {
+	case r := <-results:
+		return r.value, r.err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+// run is [await] for a function that makes nothing.
+func (c *conn) run(ctx context.Context, f func() error) error {
+	_, err := await(ctx, c, func() (struct{}, error) { return struct{}{}, f() }, nil)
+	return err
+}
+
+// finish is run for a function that must start even if ctx has ended, as it
+// frees what would otherwise stay for good.
+func (c *conn) finish(ctx context.Context, f func() error) error {
+	done := make(chan error, 1)
+	if !c.spawn(func() { done <- f() }) {
+		return c.Err()
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// signal wakes whoever waits on a channel with room for one.
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

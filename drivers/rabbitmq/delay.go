@@ -1,0 +1,168 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"fmt"
+	"math/bits"
+	"strconv"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/codec"
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A delayed message falls through a cascade. Level i is a queue in which every
+// message waits 2^i ms, behind a headers exchange. A message has a header for
+// each bit of its delay, which leads it into that level's queue; without it, it
+// goes straight on to the level below. Under level 0 the exchange "due" passes
+// it to the exchange that it was meant for, with its routing key untouched.
+
+const (
+	levels   = 38 // the top one waits 4.4 years, and RabbitMQ allows 10
+	maxDelay = 1<<levels - 1
+
+	targetHeader    = codec.DelayPrefix + "to"
+	defaultExchange = "amq.default"
+)
+
+// cascade records how much of the cascade is known to exist.
+type cascade struct {
+	mu      sync.Mutex // guards the fields below, and is held while building
+	levels  int
+	targets map[string]bool
+}
+
+// delayOf gives the milliseconds for which m has yet to wait at the time now.
+//
+// Messages keep their order only if they take the same path, so the time since
+// the send counts in steps longer than any two paths differ by.
+func delayOf(m *driver.Message, now int64) int64 {
+	const step = 250
+	if m.DeliveryTime == 0 {
+		return 0
+	}
+	elapsed := now - m.Timestamp
+	if elapsed > 0 {
+		elapsed -= elapsed % step
+	}
+	return max(m.DeliveryTime-m.Timestamp-elapsed, 0)
+}
+
+func levelName(t QueueType, level int) string {
+	if level < 0 {
+		return names.Delay(string(t), "due")
+	}
+	return names.Delay(string(t), fmt.Sprintf("%02d", level))
+}
+
+func levelHeader(level int) string { return codec.DelayPrefix + strconv.Itoa(level) }
+
+// divert sends o through the cascade of type t.
+func (o *outgoing) divert(t QueueType, delay int64) {
+	h := o.content.Headers
+	top := bits.Len64(uint64(delay)) - 1
+	for level := range top + 1 {
+		if delay>>level&1 == 1 {
+			h[levelHeader(level)] = true
+		}
+	}
+	h[targetHeader] = cmp.Or(o.address.Exchange, defaultExchange)
+	if t == Quorum && o.address.Exchange == "" {
+		// Should its queue be gone when it is due, it would be retried for ever
+		// and hold up the messages behind it.
+		h["BCC"] = []any{names.Delay(string(t), "sink")}
+	}
+	o.content.Expiration = "" // that would end a wait early; the header remains
+	o.exchange, o.mandatory = levelName(t, top), true
+}
+
+func waitArgs(t QueueType, ttl int64, next string) amqp.Table {
+	args := amqp.Table{argType: string(t), "x-message-ttl": ttl, "x-dead-letter-exchange": next}
+	if t == Quorum {
+		args["x-dead-letter-strategy"], args[argOverflow] = "at-least-once", "reject-publish"
+	}
+	return args
+}
+
+// buildCascade declares what a message needs to reach the exchange target after
+// up to delay milliseconds.
+func (c *conn) buildCascade(target string, delay int64) error {
+	k, t := &c.cascade, c.config.QueueType
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	need := bits.Len64(uint64(delay))
+	if need > k.levels {
+		err := c.admin(func(ch *amqp.Channel) error { return declareLevels(ch, t, k.levels, need) })
+		if refused(err, amqp.AccessRefused) && c.look(levelName(t, need-1)) == nil {
+			err = nil // somebody with more rights has built it
+		}
+		if err != nil {
+			return fmt.Errorf("declare the delay queues: %w", err)
+		}
+		k.levels = need
+	}
+	if target == "" || k.targets[target] {
+		return nil
+	}
+	err := c.admin(func(ch *amqp.Channel) error {
+		return ch.ExchangeBind(target, "", levelName(t, -1), false, amqp.Table{"x-match": "all", targetHeader: target})
+	})
+	if err != nil {
+		return fmt.Errorf("bind the delay queues to exchange %q: %w", target, err)
+	}
+	if k.targets == nil {
+		k.targets = map[string]bool{}
+	}
+	k.targets[target] = true
+	return nil
+}
+
+// forgetCascade has the next delayed message declare all of it again.
+func (c *conn) forgetCascade() {
+	c.cascade.mu.Lock()
+	defer c.cascade.mu.Unlock()
+	c.cascade.levels, c.cascade.targets = 0, nil
+}
+
+// declareLevels builds from the bottom up, so that a level that exists has a way out.
+func declareLevels(ch *amqp.Channel, t QueueType, from, to int) error {
+	if from == 0 {
+		if err := declareDue(ch, t); err != nil {
+			return err
+		}
+	}
+	for level := from; level < to; level++ {
+		name, below := levelName(t, level), levelName(t, level-1)
+		if err := ch.ExchangeDeclare(name, amqp.ExchangeHeaders, true, false, false, false, amqp.Table{"alternate-exchange": below}); err != nil {
+			return err
+		}
+		if err := declareBound(ch, name, waitArgs(t, 1<<level, below), name, amqp.Table{"x-match": "all", levelHeader(level): true}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func declareDue(ch *amqp.Channel, t QueueType) error {
+	due := levelName(t, -1)
+	if err := ch.ExchangeDeclare(due, amqp.ExchangeHeaders, true, false, false, false, nil); err != nil {
+		return err
+	}
+	if t == Quorum { // a message to a topic with no subscribers must go somewhere too
+		if err := declareBound(ch, names.Delay(string(t), "sink"), sinkArgs(), due, amqp.Table{"x-match": "all"}); err != nil {
+			return err
+		}
+	}
+	// Nothing can be bound to the default exchange, but a queue can dead-letter to it.
+	return declareBound(ch, due, waitArgs(t, 1, ""), due, amqp.Table{"x-match": "all", targetHeader: defaultExchange})
+}
+
+func declareBound(ch *amqp.Channel, queue string, args amqp.Table, exchange string, match amqp.Table) error {
+	if err := declare(ch, queue, args); err != nil {
+		return err
+	}
+	return ch.QueueBind(queue, "", exchange, false, match)
+}

@@ -1,0 +1,22 @@
+package rabbitmq
+
+import "github.com/polyjms/polyjms/jms/driver"
+
+func differences(c Config) []driver.Difference {
+	list := []driver.Difference{
+		{Row: "redeliver.unseen", Reason: "RabbitMQ flags every message that it takes back, whether or not an application saw it."},
+		{Row: "selector.queue", Reason: "RabbitMQ cannot filter a queue, so the client takes messages to test them, and those that it returns are flagged as redelivered."},
+		{Row: "browse.harmless", Reason: "RabbitMQ shows a message only by delivering it, so a browsed message comes back flagged as redelivered."},
+		{Row: "order.subset", Reason: "While one client holds messages to test them against its selector, RabbitMQ gives later ones to the others."},
+		{Row: "delay.topic", Reason: "RabbitMQ routes a delayed message when it is due, so subscriptions made during the delay get it too."},
+	}
+	if c.QueueType == Quorum {
+		list = append(list, driver.Difference{Row: "priority.backlog", Reason: "A quorum queue knows two priorities, 0 to 4 and 5 to 9, and delivers two high messages for each normal one."})
+	} else {
+		list = append(list, driver.Difference{Row: "restart.settled", Reason: "A classic queue writes acknowledgements to disk lazily, so a crash brings back recently acknowledged messages, flagged."})
+	}
+	if c.ConfirmedCommit {
+		list = append(list, driver.Difference{Row: "tx.atomic", Reason: "With commit=confirmed the sends are confirmed before the acknowledgements leave, so a failure between them repeats the work."})
+	}
+	return list
+}

@@ -1,0 +1,95 @@
+package rabbitmq
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+var (
+	errClosed  = errors.New("the connection was closed")
+	errRevoked = fmt.Errorf("%w: the broker has taken the messages back, and delivers them anew", driver.ErrConnectionLost)
+
+	sizeLimitPattern = regexp.MustCompile(`message size \d+ is larger than (?:configured )?max size (\d+)`)
+)
+
+// refusal returns the code and text with which the broker refused something,
+// or zero if err is another kind of failure.
+func refusal(err error) (code int, text string) {
+	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Server {
+		return e.Code, e.Reason
+	}
+	return 0, ""
+}
+
+func refused(err error, code int) bool {
+	got, _ := refusal(err)
+	return got == code
+}
+
+// explain adds the fitting sentinel to an error of the client library.
+func (l *link) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if l.ended() {
+		<-l.conn.Done() // the link's watcher is about to say why
+		return l.conn.Err()
+	}
+	code, text := refusal(err)
+	switch {
+	case errors.Is(err, amqp.ErrChannelMax):
+		return fmt.Errorf("the broker's channel_max allows no more sessions and consumers on this connection: %w", err)
+	case code == amqp.ResourceLocked, code == amqp.AccessRefused && strings.Contains(text, "in exclusive use"):
+		return fmt.Errorf("%w: %w", driver.ErrIllegalState, err)
+	case code == amqp.AccessRefused:
+		return fmt.Errorf("%w: %w", driver.ErrSecurity, err)
+	case code == amqp.NotFound:
+		return fmt.Errorf("%w: %w", driver.ErrInvalidDestination, err)
+	}
+	if match := sizeLimitPattern.FindStringSubmatch(text); match != nil {
+		limit, _ := strconv.ParseInt(match[1], 10, 64)
+		l.conn.sizeLimit.Store(limit) // the next such message need not cost a channel
+		return fmt.Errorf("%w: %w", driver.ErrTooLarge, err)
+	}
+	return err
+}
+
+// explainHandshake does the same for a connection that never opened. The
+// greeting is the first bytes that the peer sent.
+func explainHandshake(err error, greeting string, socketErr error) error {
+	code, text := refusal(err)
+	switch {
+	case strings.HasPrefix(greeting, "AMQP") && strings.HasSuffix(greeting, "\x01\x00\x00"):
+		return fmt.Errorf("%w: this broker speaks AMQP 1.0, as ActiveMQ does, and is not RabbitMQ: use amqp:// or amqps://", driver.ErrNotSupported)
+	case strings.HasPrefix(greeting, "\x15\x03"): // a TLS alert
+		return fmt.Errorf("%w: this port expects TLS: use rabbitmq+tls://", driver.ErrNotSupported)
+	case greeting != "" && greeting[0] != 1: // not a method frame
+		return fmt.Errorf("%w: this port does not speak AMQP 0-9-1; it answered %q", driver.ErrNotSupported, greeting)
+	case errors.Is(err, amqp.ErrSASL):
+		return fmt.Errorf("%w: the broker does not offer the mechanism that the option sasl asks for: %w", driver.ErrSecurity, err)
+	case code == amqp.AccessRefused, code == amqp.NotAllowed && !strings.Contains(text, "limit"):
+		return fmt.Errorf("%w: %w", driver.ErrSecurity, err)
+	case code != 0 || socketErr == nil:
+		return err
+	case strings.Contains(socketErr.Error(), "remote error: tls:"): // TLS 1.3 refuses a client certificate after the handshake
+		return fmt.Errorf("%w: %w", driver.ErrSecurity, socketErr)
+	}
+	// The library would blame the credentials for any connection that breaks here.
+	return fmt.Errorf("the connection ended before RabbitMQ had opened it: %w", socketErr)
+}
+
+func rolledBack(err error) error { return fmt.Errorf("%w: %w", driver.ErrRolledBack, err) }
+
+func inDoubt(err error) error {
+	if errors.Is(err, driver.ErrInDoubt) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", driver.ErrInDoubt, err)
+}

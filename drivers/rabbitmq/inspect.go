@@ -1,0 +1,223 @@
+package rabbitmq
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"strconv"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// AMQP 0-9-1 has no way to ask what a queue is like. This file learns it from
+// the texts with which the broker refuses requests that would change nothing.
+
+// A declaration is what a queue was declared with.
+type declaration struct {
+	durable, autoDelete bool
+	args                amqp.Table
+}
+
+var (
+	argumentPattern = regexp.MustCompile(`^PRECONDITION_FAILED - inequivalent arg '([\w-]+)' for queue `)
+	currentPattern  = regexp.MustCompile(`(?s)^.* but current is (?:(none)|the value '(.*)' of type '(\w+)'|'(.*)')$`)
+	typePattern     = regexp.MustCompile(` of queue type rabbit_(classic|quorum)_queue$`)
+)
+
+// differingArgument names the argument over which a declaration was refused.
+func differingArgument(err error) (string, bool) {
+	_, text := refusal(err)
+	if match := argumentPattern.FindStringSubmatch(text); match != nil {
+		return match[1], true
+	}
+	return "", false
+}
+
+// adopt takes over the value that a refusal says the queue has. It reports
+// whether it could: the broker cuts the text at 255 bytes.
+func (d *declaration) adopt(refused error) bool {
+	name, ok := differingArgument(refused)
+	_, text := refusal(refused)
+	current := currentPattern.FindStringSubmatch(text)
+	switch {
+	case !ok:
+		return false
+	case name == "durable":
+		d.durable = !d.durable
+		return true
+	case name == "auto_delete":
+		d.autoDelete = !d.autoDelete
+		return true
+	case current == nil:
+		return false
+	}
+	value, kind := current[2]+current[4], current[3]
+	_, wasText := d.args[name].(string)
+	_, wasBool := d.args[name].(bool)
+	switch {
+	case current[1] != "":
+		delete(d.args, name)
+	case kind == "longstr" || kind == "" && wasText:
+		d.args[name] = value
+	case kind == "bool" || kind == "" && wasBool:
+		d.args[name] = value == "true"
+	default:
+		n, err := strconv.ParseInt(value, 10, 64)
+		d.args[name] = n
+		return err == nil
+	}
+	return true
+}
+
+// learn finds the declaration of an existing queue by repeating it until the
+// broker agrees. It returns nil if the user may not, or the answers are cut.
+func (c *conn) learn(queue string, p *place) (*declaration, error) {
+	d := &declaration{durable: true, args: queueArgs(c.config.QueueType)}
+	p.mu.Lock()
+	if p.declared != nil {
+		d = &declaration{p.declared.durable, p.declared.autoDelete, maps.Clone(p.declared.args)}
+	} else if p.readable != "" {
+		d.args = queueArgs(p.readable)
+	}
+	p.mu.Unlock()
+
+	const mostArguments = 24
+	for attempt := 0; ; attempt++ {
+		err := c.admin(func(ch *amqp.Channel) error {
+			_, err := ch.QueueDeclare(queue, d.durable, d.autoDelete, false, false, d.args)
+			return err
+		})
+		if err == nil {
+			break
+		}
+		if code, _ := refusal(err); code == 0 || errors.Is(err, driver.ErrConnectionLost) {
+			return nil, err
+		}
+		if attempt == mostArguments || !d.adopt(err) {
+			d = nil
+			break
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.declared, p.asked = d, true
+	return d, nil
+}
+
+// probe checks that the user may read a queue, and learns its type, without
+// taking a message: it asks for the future messages of a stream, which any
+// other type refuses by name. The type is empty if that answer is cut.
+func (c *conn) probe(queue string, p *place) (t QueueType, err error) {
+	p.mu.Lock()
+	t = p.readable
+	p.mu.Unlock()
+	if t != "" {
+		return t, nil
+	}
+	err = c.admin(func(ch *amqp.Channel) error {
+		if err := ch.Qos(1, 0, false); err != nil {
+			return err
+		}
+		if _, err := ch.Consume(queue, "probe", false, false, false, false, amqp.Table{"x-stream-offset": "next"}); err != nil {
+			return err
+		}
+		return ch.Close()
+	})
+	code, text := refusal(err)
+	if err == nil {
+		return stream, nil
+	} else if code != amqp.PreconditionFailed {
+		return "", err
+	}
+	if match := typePattern.FindStringSubmatch(text); match != nil {
+		t = QueueType(match[1])
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.readable = t
+	return t, nil
+}
+
+// A queue is one that a consumer or a browser reads, with what must be minded
+// in reading it. The zero values are those of a classic queue that we made.
+type queue struct {
+	name  string
+	place *place
+
+	quorum    bool // it takes messages back in the order of their return, not of the queue
+	fragile   bool // it may be deleted with its last consumer
+	single    bool // only its oldest consumer gets messages
+	noGet     bool // basic.get may be refused
+	uncounted bool // the user may not ask for its length
+}
+
+// pinned reports whether a consumer, once started, must stay until it closes.
+func (q *queue) pinned() bool { return q.fragile || q.single }
+
+// openQueue readies the queue d for reading, and for sweeping if asked.
+func (c *conn) openQueue(d driver.Destination, sweep bool) (*queue, error) {
+	a, err := c.locate(d)
+	if err != nil {
+		return nil, err
+	}
+	if d.Topic || a.Queue == "" || d.Temporary && c.owner(d) == nil {
+		return nil, fmt.Errorf("%w: %s is not a queue that this connection can read", driver.ErrInvalidDestination, d)
+	}
+	p, err := c.find(d, a)
+	if err != nil || d.Temporary {
+		return &queue{name: a.Queue, place: p}, err
+	}
+	t, err := c.probe(a.Queue, p)
+	if err != nil {
+		return nil, err
+	}
+	if t == stream {
+		return nil, fmt.Errorf("%w: %q is a RabbitMQ stream, which keeps acknowledged messages and gives each consumer all of them; it can be sent to, but not read as a JMS queue", driver.ErrNotSupported, a.Queue)
+	}
+	declared, err := c.learn(a.Queue, p)
+	if err != nil {
+		return nil, err
+	}
+	q := &queue{name: a.Queue, place: p}
+	if declared == nil {
+		q.quorum, q.noGet, q.fragile = t != Classic, t != Classic, t != Quorum
+		q.uncounted = c.look(q.name) != nil
+	} else {
+		q.quorum, q.fragile = declared.args[argType] == string(Quorum), declared.autoDelete
+		q.single = declared.args[argSingleActive] == true
+		q.noGet = q.single
+	}
+	if sweep {
+		err = c.maySweep(q, declared)
+	}
+	return q, err
+}
+
+// maySweep refuses to take and return messages where that could delete them.
+func (c *conn) maySweep(q *queue, declared *declaration) error {
+	var why string
+	switch {
+	case declared == nil && !c.config.AllowScan:
+		why = "its arguments cannot be learnt, which takes configure permission, and a delivery limit would delete them; if it has none, add allowScan=true to the URL"
+	case q.pinned() && q.noGet:
+		why = "it may have a single active consumer or be deleted with its last one"
+	case declared != nil && q.quorum:
+		limit, set := declared.args[argDeliveryLimit].(int64)
+		if limit >= deliveryLimit {
+			return nil
+		}
+		if unlimited := limit < 0 || !set && strings.HasPrefix(c.version, "3."); !unlimited {
+			why = "it is a quorum queue whose delivery limit would delete them"
+		} else if !c.config.AllowScan {
+			why = "a quorum queue with no delivery limit moves them to its tail; if order does not matter, add allowScan=true to the URL"
+		}
+	}
+	if why == "" {
+		return nil
+	}
+	return fmt.Errorf("%w: selectors and browsing take messages from queue %q and return them, but %s", driver.ErrNotSupported, q.name, why)
+}

@@ -1,0 +1,258 @@
+package codec
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"math"
+	"mime"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/internal/values"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const defaultPriority = 4
+
+// Decode maps d, which a consumer of from received at the Unix millisecond now.
+// The result has no tag. What cannot be decoded is reported in its Err.
+func Decode(d *amqp.Delivery, from driver.Destination, now int64) driver.Delivery {
+	h := d.Headers
+	m := &driver.Message{
+		ID:            textID(d.MessageId, text(h, javaID)),
+		Destination:   names.Published(from, valid(d.RoutingKey)),
+		CorrelationID: textID(d.CorrelationId, text(h, javaCorrelation)),
+		Type:          cmp.Or(valid(d.Type), text(h, typeHeader)),
+		GroupID:       text(h, groupHeader),
+		Origin:        text(h, originHeader),
+		Priority:      decodePriority(d),
+		Persistent:    d.DeliveryMode == amqp.Persistent,
+	}
+	if m.ID != "" && !strings.HasPrefix(m.ID, "ID:") {
+		m.ID = bareID + m.ID
+	}
+	if label := text(h, javaType); m.Type == "" && label != javaText {
+		m.Type = label
+	}
+	if to, ok := driver.ParseDestination(text(h, replyToHeader)); ok {
+		m.ReplyTo = to
+	} else if to := names.ReplyQueue(valid(d.ReplyTo)); to.Name != "" {
+		m.ReplyTo = to
+	}
+	decodeTimes(m, d, now)
+
+	err := decodeProperties(m, d)
+	if v, ok := integer(h, versionHeader); ok && v != int64(version) {
+		err = fmt.Errorf("%w: the message has version %d of the polyjms mapping, and this release reads version %d", driver.ErrFormat, v, version)
+	}
+	if err == nil {
+		m.Body, err = decodeBody(d)
+	}
+	if err != nil {
+		m.Body = driver.Body{Kind: driver.BytesBody, Data: d.Body}
+	}
+	return driver.Delivery{Message: m, Count: count(d), Err: err}
+}
+
+func count(d *amqp.Delivery) int {
+	if !d.Redelivered {
+		return 1
+	}
+	returns, _ := integer(d.Headers, "x-delivery-count") // quorum queues only
+	return 1 + int(min(max(returns, 1), math.MaxInt32-1))
+}
+
+func decodePriority(d *amqp.Delivery) uint8 {
+	if d.Priority > 0 {
+		return min(d.Priority, 9)
+	}
+	if p, ok := integer(d.Headers, javaPriority); ok {
+		return uint8(min(max(p, 0), 9))
+	}
+	return defaultPriority
+}
+
+func decodeTimes(m *driver.Message, d *amqp.Delivery, now int64) {
+	var ok bool
+	if m.Timestamp, ok = integer(d.Headers, javaTimestamp); !ok && !d.Timestamp.IsZero() {
+		m.Timestamp = d.Timestamp.UnixMilli()
+	}
+	m.DeliveryTime, _ = integer(d.Headers, deliveryTimeHeader)
+	if deadLettered(d.Headers) {
+		return // the broker has dropped the time to live, and so do we
+	}
+	if m.Expiration, ok = integer(d.Headers, expirationHeader); ok || d.Expiration == "" {
+		return
+	}
+	// The broker does not tell how much of the time is left. Counting it from
+	// now never drops a message early.
+	if ttl, err := strconv.ParseInt(d.Expiration, 10, 64); err == nil && ttl > 0 && ttl <= MaxTTL {
+		m.Expiration = now + ttl
+	}
+}
+
+// deadLettered reports whether the broker has dead-lettered the message from
+// any queue outside the delay cascade.
+func deadLettered(h amqp.Table) bool {
+	deaths, _ := h["x-death"].([]any)
+	for _, death := range deaths {
+		if t, _ := death.(amqp.Table); !strings.HasPrefix(text(t, "queue"), names.Prefix+"delay.") {
+			return true
+		}
+	}
+	return false
+}
+
+func decodeProperties(m *driver.Message, d *amqp.Delivery) (err error) {
+	set := func(name string, v any) {
+		if name = valid(name); name == "" || len(name) > names.MaxLength || v == nil {
+			return
+		}
+		if m.Properties == nil {
+			m.Properties = map[string]any{}
+		}
+		m.Properties[name] = v
+	}
+	for name, v := range d.Headers {
+		switch {
+		case name == "x-death" || deathSummary(name):
+			if deadLettered(d.Headers) {
+				set(name, property(v))
+			}
+		case name == "CC" || !reserved(name) && !jmsHeader(name):
+			set(name, property(v))
+		}
+	}
+	if d.UserId != "" {
+		set("JMSXUserID", valid(d.UserId))
+	}
+	if d.AppId != "" {
+		set("JMSXAppID", valid(d.AppId))
+	}
+	if !unencoded(d) {
+		set("amqp_content_encoding", valid(d.ContentEncoding))
+	}
+	escaped, _ := d.Headers[escapedHeader].(amqp.Table)
+	for name := range escaped {
+		t, spelled, _ := strings.Cut(text(escaped, name), ":")
+		v, parseErr := values.Parse(values.Type(t), spelled)
+		if parseErr != nil {
+			err = fmt.Errorf("property %q: %w", name, parseErr)
+		}
+		set(name, property(v))
+	}
+	return err
+}
+
+// jmsHeader reports the remaining names that JMS allows no property to have.
+func jmsHeader(name string) bool {
+	switch name {
+	case "JMSDestination", "JMSReplyTo", "JMSExpiration", "JMSDeliveryTime", "JMSRedelivered", "JMSXDeliveryCount":
+		return true
+	}
+	return false
+}
+
+// property converts the value of a header to a JMS property type, or to nil.
+func property(v any) any {
+	switch v := v.(type) {
+	case nil, bool, int8, int16, int32, int64, float32, float64:
+		return v
+	case string:
+		return valid(v)
+	case uint8:
+		return int16(v)
+	case uint16:
+		return int32(v)
+	case uint32:
+		return int64(v)
+	case time.Time:
+		return v.UnixMilli()
+	case amqp.Decimal:
+		return float64(v.Value) / math.Pow10(int(v.Scale))
+	case []byte:
+		if utf8.Valid(v) {
+			return string(v)
+		}
+		return base64.StdEncoding.EncodeToString(v)
+	}
+	if nested, err := json.Marshal(v); err == nil {
+		return string(nested)
+	}
+	return valid(fmt.Sprint(v))
+}
+
+func decodeBody(d *amqp.Delivery) (b driver.Body, err error) {
+	contentType := cmp.Or(valid(d.ContentType), text(d.Headers, contentTypeHeader))
+	object := driver.Body{Kind: driver.ObjectBody, ContentType: contentType, Data: d.Body}
+	switch kind := text(d.Headers, bodyHeader); {
+	case kind == "none" && len(d.Body) == 0:
+	case kind == "object" && contentType != "":
+		b = object
+	case contentType == values.MapContentType:
+		b.Kind = driver.MapBody
+		b.Map, err = values.DecodeMap(d.Body)
+	case contentType == values.StreamContentType:
+		b.Kind = driver.StreamBody
+		b.Stream, err = values.DecodeStream(d.Body)
+	case (text(d.Headers, javaType) == javaText || plainText(contentType)) && unencoded(d) && utf8.Valid(d.Body):
+		b = driver.Body{Kind: driver.TextBody, Text: string(d.Body)}
+	case contentType == "" || contentType == bytesContentType:
+		b = driver.Body{Kind: driver.BytesBody, Data: d.Body}
+	default:
+		b = object
+	}
+	return b, err
+}
+
+func plainText(contentType string) bool {
+	if len(contentType) < 5 || !strings.EqualFold(contentType[:5], "text/") {
+		return false
+	}
+	_, params, _ := mime.ParseMediaType(contentType)
+	return utf8Name(params["charset"])
+}
+
+// unencoded allows for the many programs that put a charset in content-encoding.
+func unencoded(d *amqp.Delivery) bool {
+	return utf8Name(d.ContentEncoding) || d.ContentEncoding == "identity"
+}
+
+func utf8Name(charset string) bool {
+	switch strings.ToLower(charset) {
+	case "", "utf-8", "utf8", "us-ascii":
+		return true
+	}
+	return false
+}
+
+func valid(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+func text(h amqp.Table, name string) string {
+	s, _ := h[name].(string)
+	return valid(s)
+}
+
+func integer(h amqp.Table, name string) (int64, bool) {
+	switch v := property(h[name]).(type) {
+	case int8:
+		return int64(v), true
+	case int16:
+		return int64(v), true
+	case int32:
+		return int64(v), true
+	case int64:
+		return v, true
+	case string:
+		n, err := strconv.ParseInt(v, 10, 64)
+		return n, err == nil
+	}
+	return 0, false
+}
