@@ -1,0 +1,98 @@
+package claims_test
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// goldenSnapshot is the state that testdata/v1.jsonl leads to, with one more
+// acknowledgement in a transaction. Brokers hold such data: neither may change.
+const goldenSnapshot = `{"next":21,"owners":{"a":20,"c":11},"state":{"created":true,"resets":1,"trimmed":4,` +
+	`"groups":{"S":{"done":[[0,5],[10,12]],"held":{"7":"a","9":"a"},"locked":{"9":1},"returns":{"5":{"failed":1},"8":{"lost":1}},` +
+	`"waiters":[{"owner":"c","line":"f3"}]}},"dropped":["T"],"pins":{"c":4},"txns":{"77":[{"group":"S","spans":[[9,10]]}]}}}`
+
+func goldenLog(t testing.TB) [][]byte {
+	data, err := os.ReadFile("testdata/v1.jsonl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return bytes.Fields(data)
+}
+
+func TestVersion1IsFrozen(t *testing.T) {
+	s := replica.New[claims.Command, claims.Result](claims.New())
+	for offset, line := range goldenLog(t) {
+		r, err := replica.Decode[claims.Command](line)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if again := r.Encode(); !bytes.Equal(again, line) {
+			t.Errorf("%s is now written as %s", line, again)
+		}
+		s.Apply(int64(offset), r, replica.NoTxn)
+	}
+	s.Apply(s.Next, record{By: "a", Do: &claims.Command{Op: claims.Ack, Group: "S", Spans: []claims.Span{{9, 10}}}}, 77)
+	restored, err := replica.Restore[claims.Command, claims.Result](claims.New(), replica.Snapshot{At: 21, Data: []byte(goldenSnapshot)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, state := range []*reducer{s, restored} {
+		if got := string(state.Snapshot(replica.PartSize)[0].Data); got != goldenSnapshot {
+			t.Errorf("\n got %s\nwant %s", got, goldenSnapshot)
+		}
+	}
+}
+
+func TestAnotherVersionIsRefusedAndJunkIsNot(t *testing.T) {
+	_, err := replica.Decode[claims.Command]([]byte(`{"do":["a","new","shape"],"v":2,"by":"a"}`))
+	if !errors.Is(err, driver.ErrNotSupported) || !strings.Contains(err.Error(), "version 2") {
+		t.Errorf("version 2 gave %v", err)
+	}
+	for _, junk := range []string{"", "hello", "{}", `{"v":1}`, `{"v":1,"by":"a","do":7}`} {
+		if _, err := replica.Decode[claims.Command]([]byte(junk)); !errors.Is(err, driver.ErrFormat) {
+			t.Errorf("%q gave %v", junk, err)
+		}
+	}
+}
+
+// FuzzLog feeds any snapshot and any records to the reducer, which must neither
+// panic nor reach a state that it cannot write down and read back.
+func FuzzLog(f *testing.F) {
+	f.Add([]byte(goldenSnapshot), bytes.Join(goldenLog(f), []byte("\n")))
+	f.Add([]byte(`{"next":21,"owners":{},"state":{"groups":{"":null,"S":{"done":[[9,3],[4,8],[0,5]],"held":null}},"pins":null}}`),
+		[]byte(`{"v":1,"by":"a","do":{"op":"claim","group":"S","offsets":[-1,9223372036854775807],"want":9}}`))
+	f.Add([]byte(`{"next":21,"owners":{},"state":null}`), []byte(`{"v":1,"by":"a","do":{"op":"skip","spans":[[5,-5]]}}`))
+	f.Fuzz(func(t *testing.T, snapshot, log []byte) {
+		s, err := replica.Restore[claims.Command, claims.Result](claims.New(), replica.Snapshot{At: 21, Data: snapshot})
+		if err != nil {
+			s = replica.New[claims.Command, claims.Result](claims.New())
+		}
+		var assembler replica.Assembler
+		for line := range bytes.Lines(log) {
+			r, err := replica.Decode[claims.Command](line)
+			if err != nil {
+				s.End(s.Next, 1, len(line)%2 == 0)
+				continue
+			}
+			if r.Snapshot != nil {
+				assembler.Add(r.By, *r.Snapshot)
+			}
+			s.Apply(s.Next, r, min(r.Seq%3-1, 1))
+		}
+		data := s.Snapshot(1 << 30)[0].Data
+		back, err := replica.Restore[claims.Command, claims.Result](claims.New(), replica.Snapshot{At: s.Next, Data: data})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if again := back.Snapshot(1 << 30)[0].Data; !bytes.Equal(again, data) {
+			t.Fatalf("%s reads back as %s", data, again)
+		}
+	})
+}

@@ -1,0 +1,156 @@
+package record_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+var orders = driver.Destination{Name: "orders"}
+
+// parse reads headers written as "name=value", one a line.
+func parse(lines string) (headers []kafkawire.Header) {
+	for line := range strings.Lines(lines) {
+		name, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
+		headers = append(headers, kafkawire.Header{Key: name, Value: []byte(value)})
+	}
+	return headers
+}
+
+func format(headers []kafkawire.Header) (lines string) {
+	for _, h := range headers {
+		lines += fmt.Sprintf("%s=%s\n", h.Key, h.Value)
+	}
+	return lines
+}
+
+const goldenHeaders = `jms.version=1
+jms.id=ID:1
+jms.body=object
+jms.content-type=application/json
+jms.timestamp=1000
+jms.priority=9
+jms.mode=non-persistent
+jms.expiration=3000
+jms.delivery-time=2000
+jms.correlation-id=order 7
+jms.reply-to=temp-queue:r
+jms.type=invoice
+jms.origin=billing
+empty=
+jms.property.jms.id=mine
+n=-8
+paid=true
+rate=0.1
+traceparent=00-ab-cd-01
+jms.types={"n":"int8","paid":"bool","rate":"float32"}
+`
+
+// Brokers hold such records: version 1 may not change.
+func TestVersion1IsFrozen(t *testing.T) {
+	m := &driver.Message{
+		ID: "ID:1", Destination: orders, ReplyTo: driver.Destination{Name: "r", Temporary: true},
+		CorrelationID: "order 7", Type: "invoice", GroupID: "eu", Origin: "billing",
+		Timestamp: 1000, DeliveryTime: 2000, Expiration: 3000, Priority: 9,
+		Properties: map[string]any{"empty": "", "jms.id": "mine", "n": int8(-8), "paid": true, "rate": float32(0.1), "traceparent": "00-ab-cd-01"},
+		Body:       driver.Body{Kind: driver.ObjectBody, ContentType: "application/json", Data: []byte("{}")},
+	}
+	r, err := record.Encode(m)
+	if err != nil || format(r.Headers) != goldenHeaders || string(r.Key) != "eu" || string(r.Value) != "{}" {
+		t.Errorf("key %q, value %q, error %v, headers:\n%s", r.Key, r.Value, err, format(r.Headers))
+	}
+	got, err := record.Decode(kafkawire.Record{Key: []byte("eu"), Value: []byte("{}"), Headers: parse(goldenHeaders)}, orders)
+	if err != nil || !reflect.DeepEqual(got, m) {
+		t.Errorf("decoded %+v, %v", got, err)
+	}
+}
+
+func TestBodies(t *testing.T) {
+	for _, c := range []struct {
+		name  string
+		body  driver.Body
+		value []byte
+	}{
+		{"none", driver.Body{}, nil},
+		{"text", driver.Body{Kind: driver.TextBody, Text: "é"}, []byte("é")},
+		{"text", driver.Body{Kind: driver.TextBody}, []byte{}},
+		{"bytes", driver.Body{Kind: driver.BytesBody, Data: []byte{0, 255}}, []byte{0, 255}},
+		{"map", driver.Body{Kind: driver.MapBody, Map: map[string]any{"a": true}}, []byte(`{"version":1,"map":{"a":{"bool":true}}}`)},
+		{"stream", driver.Body{Kind: driver.StreamBody, Stream: []any{nil}}, []byte(`{"version":1,"stream":[null]}`)},
+	} {
+		r, err := record.Encode(&driver.Message{Body: c.body})
+		if err != nil || !reflect.DeepEqual(r.Value, c.value) || !strings.Contains(format(r.Headers), "jms.body="+c.name+"\n") {
+			t.Errorf("%s: value %#v, error %v, headers:\n%s", c.name, r.Value, err, format(r.Headers))
+		}
+		if m, err := record.Decode(r, orders); err != nil || !reflect.DeepEqual(m.Body, c.body) {
+			t.Errorf("%s: decoded %+v, %v", c.name, m.Body, err)
+		}
+	}
+}
+
+func TestAPlainRecordNeedsNoHeaderOfOurs(t *testing.T) {
+	r := kafkawire.Record{Timestamp: 5, Key: []byte{0xff}, Value: []byte("hi"), Headers: append(
+		parse("ce_type=first\nce_type=last\nbinary=\xfe\n=nameless\njms.later=ignored\n"), kafkawire.Header{Key: "null"})}
+	want := &driver.Message{
+		Destination: orders, GroupID: "base64:/w==", Timestamp: 5, Priority: 4, Persistent: true,
+		Properties: map[string]any{"ce_type": "last", "binary": "base64:/g==", "null": ""},
+		Body:       driver.Body{Kind: driver.BytesBody, Data: []byte("hi")},
+	}
+	got, err := record.Decode(r, orders)
+	clear(r.Value)
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("decoded %+v, %v", got, err)
+	}
+}
+
+func TestAnUndecodableRecordIsSalvaged(t *testing.T) {
+	for headers, cause := range map[string]string{
+		"jms.version=2":                    `version "2"`,
+		"jms.priority=10":                  "jms.priority",
+		"jms.expiration=tomorrow":          "jms.expiration",
+		"jms.mode=durable":                 "jms.mode",
+		"jms.reply-to=orders":              "jms.reply-to",
+		"jms.body=xml":                     "jms.body",
+		"jms.body=text":                    "UTF-8",
+		"jms.body=none":                    "has a value",
+		"jms.body=map":                     "",
+		"jms.types=[":                      "jms.types",
+		`jms.types={"kept":"int8"}`:        `"kept"`,
+		"c=65\njms.types={\"c\":\"char\"}": `"c"`,
+	} {
+		m, err := record.Decode(kafkawire.Record{Value: []byte{0xff}, Headers: parse("kept=yes\n" + headers)}, orders)
+		if !errors.Is(err, driver.ErrFormat) || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%s: error %v", headers, err)
+		}
+		if m.Body.Kind != driver.BytesBody || !bytes.Equal(m.Body.Data, []byte{0xff}) || m.Properties["kept"] != "yes" {
+			t.Errorf("%s: saved %+v", headers, m)
+		}
+	}
+}
+
+// FuzzDecode checks that whatever arrives, salvaged or not, can be sent on as it is.
+func FuzzDecode(f *testing.F) {
+	f.Add([]byte("eu"), []byte("{}"), goldenHeaders)
+	f.Add([]byte{0xff}, []byte(`{"version":1,"map":{"a":null}}`), "jms.body=map\njms.id=7\nx=NaN\njms.types={\"x\":\"float64\"}")
+	f.Add([]byte{}, []byte{0xff}, "jms.version=2\njms.priority=1\njms.property.=\n")
+	f.Fuzz(func(t *testing.T, key, value []byte, headers string) {
+		m, _ := record.Decode(kafkawire.Record{Key: key, Value: value, Headers: parse(headers)}, orders)
+		first, err := record.Encode(m)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if m, err = record.Decode(first, orders); err != nil {
+			t.Fatal(err)
+		}
+		if second, err := record.Encode(m); err != nil || !reflect.DeepEqual(first, second) {
+			t.Fatalf("%+v became %+v, %v", first, second, err)
+		}
+	})
+}
