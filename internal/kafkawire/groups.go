@@ -81,14 +81,14 @@ func (c *Client) SyncGroup(ctx context.Context, m Member, assignments map[string
 // Heartbeat keeps m in its group. [kafka.RebalanceInProgress] asks it to join again.
 func (c *Client) Heartbeat(ctx context.Context, m Member) error {
 	req := &heartbeat.Request{GroupID: m.Group, GenerationID: m.Generation, MemberID: m.ID}
-	var res heartbeat.Response
+	var res bareResponse
 	err := c.coordinate(ctx, exchange{key: groupKey(m.Group), req: req, res: &res, verdict: func() error { return refusal(res.ErrorCode, "") }})
 	return about(err, "stay in group %q", m.Group)
 }
 
 // LeaveGroup removes m from its group, if it is in it.
 func (c *Client) LeaveGroup(ctx context.Context, m Member) error {
-	var res leavegroup.Response
+	var res bareResponse
 	err := c.coordinate(ctx, exchange{
 		key: groupKey(m.Group), req: &leavegroup.Request{GroupID: m.Group, MemberID: m.ID}, res: &res,
 		verdict: func() error { return refusal(res.ErrorCode, "") },

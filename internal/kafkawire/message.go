@@ -198,6 +198,13 @@ type deleteRecordsResponse struct {
 	} `kafka:"min=v1,max=v1"`
 }
 
+// A bareResponse answers Heartbeat and LeaveGroup. kafka-go has the two fields
+// the wrong way round, and so never sees their errors.
+type bareResponse struct {
+	ThrottleTimeMs int32 `kafka:"min=v2,max=v3"`
+	ErrorCode      int16 `kafka:"min=v2,max=v3"`
+}
+
 // offsetFetchRequest is version 7, which can wait for open transactions.
 type offsetFetchRequest struct {
 	group      string

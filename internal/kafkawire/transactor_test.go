@@ -198,6 +198,8 @@ func TestOffsetsOfAStaleMemberAreRefused(t *testing.T) {
 		check(t, err)
 		generations = append(generations, joined.Member)
 	}
+	check(t, c.Heartbeat(ctx, generations[1]))
+	wantError(t, c.Heartbeat(ctx, generations[0]), kafka.IllegalGeneration)
 	tx, offsets := c.NewTransactor(kafkatest.Name(), time.Minute), map[wire.TopicPartition]wire.Committed{p: {Offset: 7}}
 	open(t, tx, "current", p)
 	wantError(t, tx.SendOffsets(ctx, generations[0], offsets), kafka.IllegalGeneration)
