@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -108,27 +109,31 @@ func (r *runner) run(ctx context.Context, choose chooser) *Report {
 // runRestarting runs the cases side by side around one crash, which comes when
 // each of them has asked for it, ended or been left out.
 func (r *runner) runRestarting(ctx context.Context, rows []row, choose chooser) {
-	var arranging, running sync.WaitGroup
-	crash := sync.OnceValue(func() error {
-		arranging.Wait()
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		return r.env.Crash(ctx, r.backend.Restart)
-	})
-	arranging.Add(len(rows))
+	var (
+		arranging, running sync.WaitGroup
+		wanted             atomic.Bool
+		crashed            = make(chan struct{})
+		crashErr           error // set before crashed is closed
+	)
 	for _, c := range rows {
+		arranging.Add(1)
 		running.Go(func() {
 			arranged := sync.OnceFunc(arranging.Done)
 			defer arranged()
-			choose(c.ID, func() Result {
-				return r.record(ctx, c, func() error {
-					arranged()
-					return crash()
-				})
-			})
+			restart := func() error {
+				wanted.Store(true)
+				arranged()
+				<-crashed
+				return crashErr
+			}
+			choose(c.ID, func() Result { return r.record(ctx, c, restart) })
 		})
 	}
+	arranging.Wait()
+	if crashErr = ctx.Err(); crashErr == nil && wanted.Load() {
+		crashErr = r.env.Crash(ctx, r.backend.Restart)
+	}
+	close(crashed)
 	running.Wait()
 }
 

@@ -145,18 +145,9 @@ func furnished(t *rig.T, body jms.Body) *jms.Message {
 	}
 }
 
-// postDelayed sends m with a delay, or without one where delay is unsupported.
-// It returns the delay that was used.
-func postDelayed(t *rig.T, s *rig.Session, to jms.Destination, m *jms.Message, delay time.Duration, opts ...jms.SendOption) time.Duration {
-	err := s.Send(t.Ctx, to, m, append([]jms.SendOption{jms.WithDelay(delay)}, opts...)...)
-	if t.Offered(err, "a delivery delay", "delay.not-early") {
-		return delay
-	}
-	if s.Mode() == jms.Transacted {
-		t.Do(s.Rollback) // the refused send has doomed the transaction
-	}
-	s.Post(to, m, opts...)
-	return 0
+// offersDelay is [rig.T.Offered] for a row that uses a delay on the side.
+func offersDelay(t *rig.T, err error) bool {
+	return t.Offered(err, "a delivery delay", "delay.not-early")
 }
 
 // notBefore requires that the instant has come.

@@ -59,7 +59,10 @@ var headers = []Case{{
 	Doc: "A received message that is sent on gets the destination, mode, id, timestamp, expiration, priority and delivery time of the new send.",
 	Run: func(t *rig.T) {
 		first, second := t.Consumer(t.Queue()), t.Consumer(t.Queue())
-		postDelayed(t, t.Sender(), first.From, text("a"), time.Millisecond, nonPersistent, jms.WithPriority(8), jms.WithTTL(time.Hour))
+		p := t.Session(jms.AutoAck, jms.WithSendMode(jms.SendSync)).Producer(first.From, nonPersistent, jms.WithPriority(8), jms.WithTTL(time.Hour))
+		if !offersDelay(t, p.Send(t.Ctx, text("a"), jms.WithDelay(time.Millisecond))) {
+			t.OK(p.Send(t.Ctx, text("a")))
+		}
 		m := first.Want("a")
 		old := m.Headers()
 		t.Sleep(5 * time.Millisecond)

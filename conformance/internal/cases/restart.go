@@ -69,14 +69,16 @@ var restarts = []Case{{
 			t.Put(topic, body)
 		}
 		publish("before")
-		delay := postDelayed(t, t.Sender(), q, delayed, t.RestartTime())
+		delays := offersDelay(t, t.Sender().Send(t.Ctx, q, delayed, jms.WithDelay(t.RestartTime())))
 		t.Restart()
-		c := t.Consumer(q)
-		if delay > 0 && time.Now().After(delayed.DeliveryTime()) {
-			t.Notef("the restart outlasted the delay of %v, so an early delivery could not have shown", delay)
+		if due := delayed.DeliveryTime(); delays {
+			c := t.Consumer(q)
+			if time.Now().After(due) {
+				t.Notef("the restart outlasted the delay of %v, so an early delivery could not have shown", t.RestartTime())
+			}
+			t.Equal("the delivery time", c.Want("delayed").DeliveryTime(), due)
+			notBefore(t, "the delayed message was received", due)
 		}
-		t.Equal("the delivery time", c.Want("delayed").DeliveryTime(), delayed.DeliveryTime())
-		notBefore(t, "the delayed message was received", delayed.DeliveryTime())
 		publish("after")
 		t.Session(jms.AutoAck, t.As("a")).Subscribe(topic, sub, selector).Only("before", "after")
 	},

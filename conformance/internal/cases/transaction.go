@@ -164,14 +164,19 @@ var transactions = []Case{{
 	Doc: "In a transaction, the timestamp, expiration and delivery time are fixed by `Send`, not by `Commit`.",
 	Run: func(t *rig.T) {
 		c, tx := t.Consumer(t.Queue()), t.Session(jms.Transacted)
-		delay := postDelayed(t, tx, c.From, text("a"), rig.Moment/2, jms.WithTTL(time.Hour))
-		sent := time.Now()
-		t.Sleep(rig.Moment)
-		t.Do(tx.Commit)
-		m := c.Want("a")
-		t.Check(!m.Timestamp().After(sent), "the timestamp is %v after the send", m.Timestamp().Sub(sent))
-		t.Equal("the expiration", m.Expiration(), m.Timestamp().Add(time.Hour))
-		t.Equal("the delivery time", m.DeliveryTime(), m.Timestamp().Add(delay))
+		for _, delay := range []time.Duration{0, rig.Moment / 4} {
+			err := tx.Send(t.Ctx, c.From, text("a"), jms.WithTTL(time.Hour), jms.WithDelay(delay))
+			sent := time.Now()
+			t.Sleep(rig.Moment / 2)
+			if err = errors.Join(err, tx.Commit(t.Ctx)); delay > 0 && !offersDelay(t, err) {
+				return
+			}
+			t.OK(err)
+			m := c.Want("a")
+			t.Check(!m.Timestamp().After(sent), "the timestamp is %v after the send", m.Timestamp().Sub(sent))
+			t.Equal("the expiration", m.Expiration(), m.Timestamp().Add(time.Hour))
+			t.Equal("the delivery time", m.DeliveryTime(), m.Timestamp().Add(delay))
+		}
 	},
 }, {
 	ID: "tx.send.failure", Core: true,

@@ -1,0 +1,210 @@
+package conformance_test
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/polyjms/polyjms/conformance"
+	"github.com/polyjms/polyjms/drivers/mem"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A census follows what a run makes on the broker, and what it removes.
+type census struct {
+	mu      sync.Mutex // guards the rest
+	names   map[string]bool
+	present map[string]bool
+}
+
+func (c *census) set(key, name string, present bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.names == nil {
+		c.names, c.present = map[string]bool{}, map[string]bool{}
+	}
+	if present {
+		c.names[name], c.present[key] = true, true
+	} else {
+		delete(c.present, key)
+	}
+}
+
+func (c *census) destination(d driver.Destination, present bool) {
+	if !d.Temporary {
+		c.set(d.String(), d.Name, present)
+	}
+}
+
+func (c *census) twist() twist {
+	return twist{
+		options: func(o *driver.Options) {
+			if o.ClientID != "" {
+				c.set("client id", o.ClientID, true)
+				c.set("client id", o.ClientID, false)
+			}
+		},
+		outgoing: func(m *driver.Message) { c.destination(m.Destination, true) },
+		subscribe: func(ctx context.Context, s driver.Session, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
+			c.destination(src.Destination, true)
+			consumer, err := s.Subscribe(ctx, src, sink)
+			if err == nil && src.Durable {
+				c.set(src.Subscription, src.Subscription, true)
+			}
+			return consumer, err
+		},
+		unsubscribe: func(ctx context.Context, conn driver.Conn, name string) error {
+			err := conn.Unsubscribe(ctx, name)
+			if err == nil {
+				c.set(name, name, false)
+			}
+			return err
+		},
+		remove: func(ctx context.Context, conn driver.Conn, d driver.Destination) error {
+			err := conn.Delete(ctx, d)
+			c.destination(d, err != nil)
+			return err
+		},
+	}
+}
+
+func (c *census) check(t *testing.T) {
+	t.Helper()
+	if len(c.names) == 0 || len(c.present) > 0 {
+		t.Errorf("of %d names, these remain: %v", len(c.names), c.present)
+	}
+	prefixes := map[string]bool{}
+	for name := range c.names {
+		prefixes[regexp.MustCompile(`^cf[a-z0-9]{8}-`).FindString(name)] = true
+	}
+	if len(prefixes) != 1 || prefixes[""] {
+		t.Errorf("the names have the prefixes %v, want one for the run", prefixes)
+	}
+}
+
+func TestRunRemovesWhatItMakes(t *testing.T) {
+	t.Run("passing", func(t *testing.T) {
+		var c census
+		runRows(t, "", c.twist().on)
+		c.check(t)
+	})
+	t.Run("failing", func(t *testing.T) {
+		var c census
+		w := c.twist()
+		w.incoming = func(d *driver.Delivery) { d.Message.Body = driver.Body{} }
+		if report := runRows(t, "^(durable|deadletter)", w.on); report.Count(conformance.Fail) == 0 {
+			t.Error("nothing failed")
+		}
+		c.check(t)
+	})
+	t.Run("interrupted", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			var c census
+			ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+			defer cancel()
+			report := conformance.Run(ctx, c.twist().on(mem.New()), conformance.Options{})
+			if report.Count(conformance.Fail) > 0 || report.Count(conformance.NotRun) == 0 || len(report.Results) != len(conformance.Catalogue()) {
+				t.Errorf("want every row to pass or be not run, got %v", without(report, conformance.Pass))
+			}
+			c.check(t)
+		})
+	})
+}
+
+func TestLeftoversAreListed(t *testing.T) {
+	report := runRows(t, `^durable\.offline$`, twist{
+		remove:      func(context.Context, driver.Conn, driver.Destination) error { return driver.ErrSecurity },
+		unsubscribe: func(context.Context, driver.Conn, string) error { return driver.ErrSecurity },
+	}.on)
+	want(t, report.Results[0], conformance.Pass, "")
+	listed := regexp.MustCompile(`^subscription cf\S+ of client cf\S+: .*not authorised\ntopic:cf\S+: .*not authorised$`)
+	if !listed.MatchString(strings.Join(report.Leftovers, "\n")) {
+		t.Errorf("the leftovers are %q", report.Leftovers)
+	}
+}
+
+func TestPanicAndHangFailOnlyTheirCase(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		defer close(release)
+		w := twist{outgoing: func(m *driver.Message) {
+			if m.Body.Kind == driver.StreamBody {
+				<-release
+			}
+		}}
+		backend := w.on(mem.New())
+		backend.NewLink = func() conformance.Link { panic("no links") }
+		filter := regexp.MustCompile(`^(body\.(text|stream)|async\.completes)$`)
+		results := conformance.Run(t.Context(), backend, conformance.Options{Filter: filter}).Results
+		want(t, results[0], conformance.Pass, "")
+		want(t, results[1], conformance.Fail, "hung")
+		want(t, results[2], conformance.Fail, "panic: no links")
+	})
+}
+
+func TestRestart(t *testing.T) {
+	restarting := func(hook func(*mem.Broker) error) func(*mem.Broker) conformance.Backend {
+		return func(b *mem.Broker) conformance.Backend {
+			backend := twist{}.on(b)
+			backend.Parallel, backend.Restart = 1, nil
+			if hook != nil {
+				backend.Restart = func(context.Context) error { return hook(b) }
+			}
+			return backend
+		}
+	}
+	var crashes atomic.Int32
+	slow := func(b *mem.Broker) error {
+		crashes.Add(1)
+		b.Restart()
+		time.Sleep(2 * conformance.DefaultTimeout)
+		return nil
+	}
+	tests := []struct {
+		name, rows string
+		hook       func(*mem.Broker) error
+		crashes    int32
+		verdict    conformance.Verdict
+		says       string
+	}{
+		{"one slow crash serves all", "^restart|^queue", slow, 1, conformance.Pass, ""},
+		{"one row", `^restart\.flag`, slow, 1, conformance.Pass, ""},
+		{"no row", "^queue", slow, 0, conformance.Pass, ""},
+		{"no hook", "^restart", nil, 0, conformance.NotRun, "--restart"},
+		{"failing hook", "^restart", func(*mem.Broker) error { return errors.New("no such container") }, 0, conformance.Fail, "no such container"},
+		{"hook that does nothing", "^restart", func(*mem.Broker) error { return nil }, 0, conformance.Fail, "was not restarted"},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			crashes.Store(0)
+			results := runRows(t, test.rows, restarting(test.hook)).Results
+			if len(results) == 0 || crashes.Load() != test.crashes {
+				t.Errorf("%d results and %d crashes, want %d crashes", len(results), crashes.Load(), test.crashes)
+			}
+			for _, result := range results {
+				want(t, result, test.verdict, test.says)
+			}
+		})
+	}
+}
+
+func TestUnusableBackends(t *testing.T) {
+	for says, backend := range map[string]conformance.Backend{
+		"either a URL or a Connector": {},
+		"no driver has the scheme":    {URL: "nosuch://user:secret@host"},
+		"remove the client id":        {URL: "mem://unusable?clientID=a"},
+		"cannot be negative":          {URL: "mem://unusable", Parallel: -1},
+	} {
+		report := conformance.Run(t.Context(), backend, conformance.Options{})
+		if report.Count(conformance.Fail) != len(conformance.Catalogue()) || strings.Contains(report.Backend+report.Results[0].Detail, "secret") {
+			t.Errorf("%s: %d failures, the first %v", report.Backend, report.Count(conformance.Fail), report.Results[0])
+		}
+		want(t, report.Results[0], conformance.Fail, says)
+	}
+}
