@@ -4,6 +4,7 @@
 package all
 
 import (
+	_ "github.com/polyjms/polyjms/drivers/amqp10"   // amqp://, amqps://
 	_ "github.com/polyjms/polyjms/drivers/kafka"    // kafka://, kafka+tls://
 	_ "github.com/polyjms/polyjms/drivers/mem"      // mem://
 	_ "github.com/polyjms/polyjms/drivers/rabbitmq" // rabbitmq://, rabbitmq+tls://

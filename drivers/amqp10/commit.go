@@ -1,0 +1,191 @@
+package amqp10
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// A rollbackError says why nothing of a transaction was applied.
+type rollbackError struct{ cause error }
+
+func (e *rollbackError) Error() string   { return fmt.Sprintf("%v: %v", driver.ErrRolledBack, e.cause) }
+func (e *rollbackError) Unwrap() []error { return []error{driver.ErrRolledBack, e.cause} }
+
+// An attempt is one transaction of the broker.
+type attempt struct {
+	*session
+	sends   []*driver.Message
+	senders map[driver.Destination]*sender
+	shares  []share
+	txn     []byte
+}
+
+// Commit takes three round trips: to declare the transaction, to hear that the
+// broker has taken every send and acknowledgement into it, and to discharge it.
+// The second cannot be saved, as the brokers would commit what remains after
+// refusing a send or ignoring the acknowledgement of a link that has ended.
+func (s *session) Commit(ctx context.Context, b driver.Batch) error {
+	if len(b.Sends) == 0 && len(b.Acks) == 0 {
+		return nil
+	}
+	if err := s.ready(ctx); err != nil {
+		return &rollbackError{err}
+	}
+	a := attempt{session: s, sends: b.Sends, senders: map[driver.Destination]*sender{}}
+	defer a.releaseSenders()
+	var dropped []*driver.Message
+	for {
+		culprit, err := a.prepare(ctx, b.Acks)
+		if err == nil {
+			break
+		}
+		a.rollBack(ctx)
+		if culprit == nil || !culprit.Expendable || !errors.Is(err, driver.ErrInvalidDestination) {
+			return &rollbackError{err}
+		}
+		a.sends = slices.DeleteFunc(slices.Clone(a.sends), func(m *driver.Message) bool {
+			gone := m.Expendable && m.Destination == culprit.Destination
+			if gone {
+				dropped = append(dropped, m)
+			}
+			return gone
+		})
+	}
+	if err := a.commit(ctx); err != nil {
+		return err
+	}
+	s.forget(b.Acks, driver.Accepted)
+	for _, m := range dropped {
+		b.Dropped(m)
+	}
+	return nil
+}
+
+func (a *attempt) releaseSenders() {
+	for _, l := range a.senders {
+		l.release()
+	}
+}
+
+// prepare puts all the work into a new transaction. It names the message that
+// a failure is due to, if there is one.
+func (a *attempt) prepare(ctx context.Context, acks []driver.Tag) (culprit *driver.Message, err error) {
+	for _, m := range a.sends {
+		if a.senders[m.Destination] == nil {
+			l, err := a.sender(ctx, m.Destination)
+			if err != nil {
+				return m, sendError(m, err)
+			}
+			a.senders[m.Destination] = l
+		}
+	}
+	if a.shares, err = a.session.shares(acks); err != nil {
+		return nil, err
+	}
+	if a.txn, err = a.coordinator.Declare(ctx); err != nil {
+		return nil, a.conn.vital(ctx, err)
+	}
+	enlistments := make([]*adapter.Enlistment, len(a.shares))
+	for i, sh := range a.shares {
+		enlistments[i] = sh.consumer.link.Enlist(sh.ids, a.txn)
+	}
+	culprit, err = a.sendAll(ctx)
+	for _, e := range enlistments {
+		if e.Wait(ctx) != nil {
+			return nil, cmp.Or(ctx.Err(), a.stillHeld(a.shares))
+		}
+	}
+	if err != nil {
+		return culprit, err
+	}
+	return nil, a.stillHeld(a.shares)
+}
+
+// sendAll waits for every outcome, also after a failure: a send that reached
+// Artemis after its transaction had ended would end the connection.
+func (a *attempt) sendAll(ctx context.Context) (culprit *driver.Message, err error) {
+	type outcome struct {
+		m   *driver.Message
+		err error
+	}
+	outcomes := make(chan outcome, len(a.sends))
+	started := 0
+	for _, m := range a.sends {
+		if err = a.senders[m.Destination].send(ctx, m, a.txn, func(err error) { outcomes <- outcome{m, err} }); err != nil {
+			culprit = m
+			break
+		}
+		started++
+	}
+	for range started {
+		select {
+		case o := <-outcomes:
+			if err == nil && o.err != nil {
+				culprit, err = o.m, o.err
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	if errors.Is(err, driver.ErrInDoubt) { // but not for long: it is rolled back
+		return nil, cmp.Or(a.conn.Err(), sendError(culprit, a.senders[culprit.Destination].failure()))
+	}
+	if err != nil {
+		return culprit, sendError(culprit, err)
+	}
+	return nil, nil
+}
+
+func sendError(m *driver.Message, err error) error {
+	return fmt.Errorf("send to %s: %w", m.Destination, err)
+}
+
+// rollBack ends the transaction, if need be by ending the connection.
+func (a *attempt) rollBack(ctx context.Context) {
+	if a.txn == nil {
+		return
+	}
+	reply, err := a.coordinator.Discharge(ctx, a.txn, true)
+	if err == nil {
+		_, err = reply.Wait(ctx)
+	}
+	if a.txn = nil; err != nil {
+		a.conn.amqp.Abort(fmt.Errorf("roll back: %w", err))
+	}
+}
+
+func (a *attempt) commit(ctx context.Context) error {
+	reply, err := a.coordinator.Discharge(ctx, a.txn, false)
+	if err != nil {
+		a.conn.amqp.Abort(err)
+		return &rollbackError{a.conn.Err()}
+	}
+	_, err = reply.Wait(ctx)
+	switch {
+	case err == nil && a.conn.broker.classic && a.linkEnded():
+		// Classic acknowledges at the discharge, and only for links that it still has.
+		err = errors.New("the broker closed a consumer's link during the commit")
+	case err == nil:
+		return nil
+	case hasCondition(err, "amqp:transaction:rollback"), says(err, "Duplicate message detected"):
+		return &rollbackError{classify(err)}
+	case errors.Is(err, driver.ErrConnectionLost) && !errors.Is(err, driver.ErrInDoubt):
+		return &rollbackError{err} // the discharge never left
+	}
+	a.conn.amqp.Abort(fmt.Errorf("commit: %w", err))
+	return fmt.Errorf("%w: %w", driver.ErrInDoubt, a.conn.Err())
+}
+
+// linkEnded reports whether the broker has closed the link of one of the consumers.
+func (a *attempt) linkEnded() bool {
+	return slices.ContainsFunc(a.shares, func(sh share) bool {
+		err := sh.consumer.link.Err()
+		return err != nil && !errors.Is(err, driver.ErrConnectionLost)
+	})
+}

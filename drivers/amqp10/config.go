@@ -1,0 +1,97 @@
+package amqp10
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func init() {
+	driver.Register("amqp", driver.Scheme{Open: open})
+	driver.Register("amqps", driver.Scheme{Open: open, TLS: true})
+}
+
+// Config says how to reach a broker. It is a [driver.Connector], for jms.Connect.
+// Credentials, TLS and the client id are options of that call.
+type Config struct {
+	// Hosts are tried in order. Each is "host" or "host:port"; the default port
+	// is 5672, or 5671 with TLS.
+	Hosts []string
+
+	// SASL is how the client proves who it is. The default is [SASLPlain] with a
+	// user, and [SASLAnonymous] without.
+	SASL Mechanism
+
+	// Clustered says that the broker is one of an Artemis cluster. The driver
+	// then sends to another connection's temporary queue without asking whether
+	// it still exists, since a node knows that only of its own queues.
+	Clustered bool
+
+	// ManagementAddress is where Artemis takes the requests that delete queues
+	// and topics. The default is "activemq.management".
+	ManagementAddress string
+}
+
+// A Mechanism is a SASL mechanism.
+type Mechanism string
+
+// The mechanisms.
+const (
+	SASLPlain     Mechanism = "PLAIN"     // a user and a password
+	SASLAnonymous Mechanism = "ANONYMOUS" // no credentials
+	SASLExternal  Mechanism = "EXTERNAL"  // the TLS client certificate
+)
+
+func open(u *driver.URL) (driver.Connector, error) {
+	if u.Path != "" {
+		return nil, errors.New("an amqp URL has no path; for a RabbitMQ virtual host use rabbitmq://")
+	}
+	if len(u.Hosts) == 0 {
+		return nil, errors.New("the URL names no host, as in amqp://localhost:5672")
+	}
+	mechanisms := map[string]Mechanism{"plain": SASLPlain, "anonymous": SASLAnonymous, "external": SASLExternal}
+	return Config{
+		Hosts:             u.Hosts,
+		SASL:              mechanisms[u.Params.Choice("sasl", "auto", "plain", "anonymous", "external")],
+		Clustered:         u.Params.Bool("clustered", false),
+		ManagementAddress: u.Params.String("managementAddress", ""),
+	}, nil
+}
+
+// Connect implements [driver.Connector].
+func (c Config) Connect(ctx context.Context, o driver.Options) (_ driver.Conn, err error) {
+	if c.SASL, err = c.mechanism(o); err != nil {
+		return nil, err
+	}
+	port := "5672"
+	if o.TLS != nil {
+		port = "5671"
+	}
+	return driver.FirstHost(ctx, c.Hosts, port, func(ctx context.Context, addr string) (driver.Conn, error) {
+		return connect(ctx, addr, c, o)
+	})
+}
+
+func (c Config) mechanism(o driver.Options) (Mechanism, error) {
+	credentials := o.User != "" || o.Password != ""
+	switch c.SASL {
+	case "":
+		if credentials {
+			return SASLPlain, nil
+		}
+		return SASLAnonymous, nil
+	case SASLPlain:
+		if o.User == "" {
+			return "", fmt.Errorf("%w: SASL PLAIN needs a user", driver.ErrSecurity)
+		}
+	case SASLAnonymous, SASLExternal:
+		if credentials {
+			return "", fmt.Errorf("%w: SASL %s takes no user or password", driver.ErrSecurity, c.SASL)
+		}
+	default:
+		return "", fmt.Errorf("%w: the SASL mechanism %q; there are PLAIN, ANONYMOUS and EXTERNAL", driver.ErrNotSupported, c.SASL)
+	}
+	return c.SASL, nil
+}

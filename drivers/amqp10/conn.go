@@ -1,0 +1,110 @@
+package amqp10
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"net"
+	"sync"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// silentBeats is after how many heartbeat intervals of silence a connection ends.
+const silentBeats = 3
+
+// conn implements [driver.Conn].
+type conn struct {
+	amqp        *adapter.Conn
+	config      Config
+	options     driver.Options
+	broker      broker
+	containerID string
+
+	// control carries the links that belong to no session of the application.
+	control *adapter.Session
+	pinger  *adapter.Coordinator
+
+	undelayed sync.Once // warns of a broker that ignores delays
+
+	mu          sync.Mutex                             // guards what follows; nothing is locked after it
+	temporaries map[driver.Destination]*adapter.Sender // the links that keep them alive
+	shared      map[string]bool                        // the shared durable subscriptions attached so far
+	starved     int                                    // how many senders the broker is holding up
+}
+
+func connect(ctx context.Context, addr string, config Config, o driver.Options) (driver.Conn, error) {
+	socket, err := o.Dial(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{
+		config: config, options: o, containerID: cmp.Or(o.ClientID, "polyjms-"+rand.Text()),
+		temporaries: map[driver.Destination]*adapter.Sender{}, shared: map[string]bool{},
+	}
+	host, _, _ := net.SplitHostPort(addr)
+	c.amqp, err = adapter.Open(ctx, socket, adapter.Options{
+		ContainerID: c.containerID, Exclusive: o.ClientID != "", HostName: host,
+		Mechanism: string(config.SASL), User: o.User, Password: o.Password,
+		IdleTimeout: silentBeats * o.Heartbeat,
+		Properties:  map[string]any{"product": "polyjms"},
+	})
+	if err != nil {
+		return nil, connectError(err, o)
+	}
+	if err := c.start(ctx); err != nil {
+		c.amqp.Abort(err)
+		_ = c.amqp.Close(ctx, false)
+		return nil, connectError(err, o)
+	}
+	return c, nil
+}
+
+func (c *conn) start(ctx context.Context) (err error) {
+	if c.broker, err = identify(c.amqp); err != nil {
+		return cmp.Or(c.amqp.Err(), err)
+	}
+	if c.control, err = c.amqp.Begin(ctx); err != nil {
+		return err
+	}
+	c.pinger, err = c.control.Coordinator(ctx)
+	return err
+}
+
+func (c *conn) Info() driver.Info {
+	return driver.Info{Product: c.broker.product, Version: c.broker.version, Rejects: true, Differences: c.differences()}
+}
+
+func (c *conn) Ping(ctx context.Context) error {
+	reply, err := c.pinger.Barrier(ctx)
+	if err == nil {
+		_, err = reply.Wait(ctx)
+	}
+	return c.vital(ctx, err)
+}
+
+// vital ends the connection if a step failed that the driver cannot do without,
+// unless the cause is the end of ctx.
+func (c *conn) vital(ctx context.Context, err error) error {
+	if err == nil || errors.Is(err, ctx.Err()) {
+		return err
+	}
+	c.amqp.Abort(err)
+	return c.Err()
+}
+
+func (c *conn) Done() <-chan struct{} { return c.amqp.Done() }
+
+func (c *conn) Err() error { return classify(c.amqp.Err()) }
+
+// Close waits for Artemis to hang up, which it does after freeing the client id.
+func (c *conn) Close(ctx context.Context) error {
+	return c.amqp.Close(ctx, !c.broker.classic && c.options.ClientID != "")
+}
+
+// inBackground runs a step of tidying up that nobody waits for.
+func (c *conn) inBackground(step func(context.Context) error) {
+	_ = c.amqp.Go(func() { _ = step(context.Background()) })
+}

@@ -1,0 +1,217 @@
+package amqp10
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// remindEvery is how often Classic is told the credit again, where it may have lost count.
+const remindEvery = 200 * time.Millisecond
+
+// consumer implements [driver.Consumer], and reads for a browser.
+type consumer struct {
+	conn    *conn
+	session *session // nil for a browser
+	source  driver.Source
+	sink    driver.Sink
+	link    *adapter.Receiver
+	match   func(*driver.Message) bool // what the broker may not have applied; nil for nothing
+
+	// own is the consumer's own AMQP session, on Classic. That broker keeps
+	// returned messages for the same link, and when the link ends it flags them
+	// only if their session ends with it.
+	own    *adapter.Session
+	failed map[string]bool // the ids of the messages that want that flag; guarded by session.mu
+
+	ended     chan struct{} // closed once the link has ended and the sink knows
+	closing   atomic.Bool
+	reminding bool // remind is running
+}
+
+func (s *session) Subscribe(ctx context.Context, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
+	c := &consumer{conn: s.conn, session: s, source: src, sink: sink, failed: map[string]bool{}}
+	if err := c.open(ctx, s.amqp); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *consumer) open(ctx context.Context, on *adapter.Session) (err error) {
+	source, err := c.conn.describe(c.source, c.session == nil)
+	if err != nil {
+		return err
+	}
+	if c.conn.broker.classic && c.session != nil {
+		if c.own, err = c.conn.amqp.Begin(ctx); err != nil {
+			return err
+		}
+		on = c.own
+	}
+	c.ended = make(chan struct{})
+	if c.link, err = c.conn.attach(ctx, on, c.source, source); err == nil {
+		err = cmp.Or(c.chooseMatch(source), c.link.Start(c.arrived, c.linkEnded))
+	}
+	if err != nil {
+		c.closing.Store(true)
+		c.conn.inBackground(c.detach)
+	}
+	return err
+}
+
+// chooseMatch leaves a queue's selector to the broker, since a message that was
+// taken cannot be left for others. Everywhere else the last word is the client's.
+func (c *consumer) chooseMatch(source adapter.Source) error {
+	if c.source.Destination.Topic || source.Browse {
+		c.match = c.source.Match
+		if c.source.NoLocal && !c.conn.broker.classic && !c.link.Filters(adapter.SelectorFilter) {
+			return fmt.Errorf("%w: the broker ignores the filter for no-local", driver.ErrNotSupported)
+		}
+	} else if source.Selector != "" && !c.link.Filters(adapter.SelectorFilter) {
+		return fmt.Errorf("%w: the broker ignores the selector", driver.ErrNotSupported)
+	}
+	return nil
+}
+
+func (c *consumer) arrived(id uint32, payload []byte) {
+	d := c.conn.broker.codec.Decode(payload, c.source.Destination)
+	if d.Err == nil && c.match != nil && !c.match(d.Message) {
+		c.skip(id)
+		return
+	}
+	if c.conn.broker.classic {
+		c.conn.checkDelay(d.Message)
+	} else {
+		d.Seen = d.Count - 1
+	}
+	if c.session != nil {
+		d.Tag = c.session.hold(delivery{c, id, d.Message.ID})
+	}
+	c.sink.Deliver(d)
+}
+
+// skip takes a message off the subscription, and makes up for the credit that it used.
+func (c *consumer) skip(id uint32) {
+	if c.session != nil {
+		_ = c.link.Settle([]uint32{id}, adapter.Accepted)
+	}
+	c.link.Refund()
+}
+
+// checkDelay warns of a message that came well before its time.
+func (c *conn) checkDelay(m *driver.Message) {
+	const clockSkew = time.Second
+	if early := time.Until(time.UnixMilli(m.DeliveryTime)); m.DeliveryTime != 0 && early > clockSkew {
+		c.undelayed.Do(func() {
+			c.options.Notify(driver.Notice{Kind: driver.Warning, Reason: fmt.Errorf(
+				"a message of %s came %v before its delivery time: the broker needs schedulerSupport, or a clock is wrong",
+				m.Destination, early.Round(time.Millisecond))})
+		})
+	}
+}
+
+func (c *consumer) linkEnded(err error) {
+	defer close(c.ended)
+	if c.session != nil {
+		c.session.revoke(c)
+	}
+	if !c.closing.Load() && c.conn.amqp.Err() == nil {
+		c.sink.Fail(classify(err))
+	}
+}
+
+// settled needs session.mu.
+func (c *consumer) settled(messageID string, o driver.Outcome) {
+	switch {
+	case c.own == nil, o == driver.Released:
+	case o == driver.Failed:
+		c.failed[messageID] = true
+	default:
+		delete(c.failed, messageID)
+	}
+}
+
+func (c *consumer) Grant(n int) { c.link.Grant(n) }
+
+func (c *consumer) Drain(ctx context.Context) error {
+	_, err := c.drain(ctx)
+	return c.unlessFailed(err)
+}
+
+// drain reports whether credit was left over.
+func (c *consumer) drain(ctx context.Context) (exhausted bool, err error) {
+	if c.conn.broker.classic && c.link.Credit() > 0 {
+		// Classic leaves a drain unfinished if messages use up the credit: they get a head start.
+		if err := c.conn.Ping(ctx); err != nil {
+			return false, err
+		}
+		if !c.reminding {
+			c.reminding = c.conn.amqp.Go(c.remind) == nil
+		}
+	}
+	unused, err := c.link.Drain(ctx)
+	return unused > 0, err
+}
+
+func (c *consumer) remind() {
+	ticker := time.NewTicker(remindEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			c.link.Remind()
+		case <-c.ended:
+			return
+		}
+	}
+}
+
+// Stop drains on Artemis, which would otherwise keep for this link the messages
+// that it was about to send.
+func (c *consumer) Stop(ctx context.Context) error {
+	if c.conn.broker.classic {
+		return c.unlessFailed(c.link.Withdraw(ctx, c.conn.Ping))
+	}
+	return c.unlessFailed(c.link.Stop(ctx))
+}
+
+// unlessFailed returns err, after letting the sink hear first if the link has ended.
+func (c *consumer) unlessFailed(err error) error {
+	if err != nil && c.link.Err() != nil {
+		<-c.ended
+	}
+	return classify(err)
+}
+
+func (c *consumer) Close(ctx context.Context) error {
+	c.closing.Store(true)
+	if err := c.detach(ctx); err != nil {
+		return err
+	}
+	<-c.ended
+	if c.source.Subscription != "" && !c.conn.broker.classic {
+		return c.conn.Ping(ctx) // Artemis answers a detach before it removes the consumer
+	}
+	return nil
+}
+
+func (c *consumer) detach(ctx context.Context) (err error) {
+	flag := false
+	if c.own != nil {
+		c.session.mu.Lock()
+		flag = len(c.failed) > 0
+		c.session.mu.Unlock()
+	}
+	if c.link != nil && !flag {
+		err = c.link.Close(ctx)
+	}
+	if c.own != nil {
+		err = cmp.Or(err, c.own.End(ctx))
+	}
+	return err
+}

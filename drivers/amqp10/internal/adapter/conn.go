@@ -1,0 +1,287 @@
+package adapter
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const (
+	// maxFrame is the longest frame that the adapter takes or sends.
+	maxFrame = 128 << 10
+	// headroom is kept free in go-amqp's frames for the state of a transaction.
+	headroom = 128
+	// hangUpWait bounds the wait for the peer to close the socket after its close frame.
+	hangUpWait = time.Second
+)
+
+// ErrRabbitMQ says that the peer speaks AMQP 0-9-1, or offers RabbitMQ's own SASL mechanism.
+var ErrRabbitMQ = errors.New("the peer is RabbitMQ")
+
+var errClosed = errors.New("the connection was closed")
+
+// Options says how to open a connection.
+type Options struct {
+	ContainerID    string
+	Exclusive      bool // ask that no other connection have the same container id
+	HostName       string
+	Mechanism      string // of SASL: PLAIN, ANONYMOUS or EXTERNAL
+	User, Password string
+	IdleTimeout    time.Duration // end the connection after this much silence; zero for never
+	Properties     map[string]any
+}
+
+func (o Options) sasl() amqp.SASLType {
+	switch o.Mechanism {
+	case "PLAIN":
+		return amqp.SASLTypePlain(o.User, o.Password)
+	case "EXTERNAL":
+		return amqp.SASLTypeExternal("")
+	}
+	return amqp.SASLTypeAnonymous()
+}
+
+// A Conn is an AMQP connection. Its methods, and those of all that is made from
+// it, are safe for concurrent use.
+type Conn struct {
+	socket  net.Conn
+	client  *amqp.Conn
+	options Options
+	reader  reader
+	tasks   sync.WaitGroup
+	wake    chan struct{} // tells the writer that out has changed
+	done    chan struct{}
+
+	mu                     sync.Mutex // guards what follows, and every channel, link and session
+	err                    error
+	properties             wire.Map // of the peer's open frame
+	frameLimit             int      // the longest frame that may be sent
+	closing                bool     // the close frame has been written
+	answered               bool     // and the peer has answered it
+	hangUp                 bool     // Close waits for the end of the socket too
+	local                  map[uint16]*channel
+	remote                 map[uint16]*channel
+	unattached             map[string]*link // by the name that go-amqp knows
+	linkCount              uint64
+	sessions, channelLimit int
+	unframed               []byte // what go-amqp has written of its next frame
+	out                    []byte // frames for the socket
+	writing                int    // bytes on their way into the socket
+	queued                 int    // messages that go-amqp has yet to write
+	queuedSize             int    // and their bytes
+	room                   signal // the backlog has shrunk
+}
+
+// A channel is the state of one session on the wire.
+type channel struct {
+	number        uint16
+	ended         bool // the end frame has been written
+	nextIn        uint32
+	nextOut       uint32
+	window        uint32 // what go-amqp announces, in both directions
+	attaching     []*link
+	local, remote map[uint32]*link
+	answered      map[uint32]int         // by handle: detaches written before go-amqp came to it
+	sent          map[uint32]*Transfer   // by delivery id: awaiting an outcome
+	enlisting     map[uint32]*Enlistment // by delivery id: awaiting the peer's echo
+}
+
+// Open runs the handshake on socket, which belongs to the connection from then
+// on, also if Open fails.
+func Open(ctx context.Context, socket net.Conn, o Options) (*Conn, error) {
+	c := &Conn{
+		socket: socket, options: o, frameLimit: maxFrame, channelLimit: 1<<16 - 1,
+		reader:     reader{from: bufio.NewReaderSize(socket, 64<<10), header: true},
+		wake:       make(chan struct{}, 1),
+		done:       make(chan struct{}),
+		local:      map[uint16]*channel{},
+		remote:     map[uint16]*channel{},
+		unattached: map[string]*link{},
+	}
+	c.tasks.Go(c.writeLoop)
+	c.tasks.Go(c.closeSocket)
+	stop := context.AfterFunc(ctx, func() { c.Abort(ctx.Err()) })
+	client, err := amqp.NewConn(context.Background(), pipe{socket, c}, &amqp.ConnOptions{
+		ContainerID: o.ContainerID, HostName: o.HostName, SASLType: o.sasl(), Properties: o.Properties,
+		IdleTimeout: cmp.Or(o.IdleTimeout, -1), MaxFrameSize: maxFrame,
+	})
+	if err != nil {
+		c.Abort(err)
+	} else {
+		c.client = client
+		c.tasks.Go(func() {
+			<-client.Done()
+			c.Abort(client.Err())
+		})
+		if c.Property("amqp:connection-establishment-failed") != nil {
+			<-c.done // the reason follows in a close frame
+		}
+	}
+	if !stop() {
+		<-c.done
+	}
+	if c.Err() != nil {
+		c.tasks.Wait()
+		return nil, c.err
+	}
+	return c, nil
+}
+
+func (c *Conn) closeSocket() {
+	<-c.done
+	socket := c.socket
+	if secure, ok := socket.(*tls.Conn); ok {
+		socket = secure.NetConn() // a TLS goodbye could block
+	}
+	_ = socket.Close()
+}
+
+// Property returns a property of the peer's open frame, or nil.
+func (c *Conn) Property(name string) any {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.properties.Get(name)
+}
+
+// Done is closed when the connection has ended.
+func (c *Conn) Done() <-chan struct{} { return c.done }
+
+// Err is nil until the connection ends. Then it matches
+// [driver.ErrConnectionLost] and the cause.
+func (c *Conn) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lost()
+}
+
+func (c *Conn) lost() error {
+	if c.err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", driver.ErrConnectionLost, c.err)
+}
+
+// Abort ends the connection at once, unless it has ended.
+func (c *Conn) Abort(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.abort(cause)
+}
+
+func (c *Conn) abort(cause error) {
+	if c.err != nil {
+		return
+	}
+	if cause == nil || c.answered {
+		cause = errClosed
+	}
+	c.err = cause
+	close(c.done)
+	for _, ch := range c.local {
+		ch.endLinks(c.lost())
+	}
+}
+
+// Close ends the connection and waits for its goroutines. While ctx lasts it
+// waits for the peer's close frame, and with hangUp for the peer to close the
+// socket as well.
+func (c *Conn) Close(ctx context.Context, hangUp bool) (err error) {
+	c.mu.Lock()
+	c.write(wire.Frame{Body: wire.Of(wire.Close)})
+	c.closing, c.hangUp = true, hangUp
+	c.mu.Unlock()
+	select {
+	case <-c.done:
+	case <-ctx.Done():
+		if c.Err() == nil {
+			err = ctx.Err()
+		}
+		c.Abort(nil)
+	}
+	c.tasks.Wait()
+	return err
+}
+
+// Go runs f on a goroutine that Close waits for. Once the connection has ended
+// it does not, and returns [Conn.Err]. f must return soon after that end.
+func (c *Conn) Go(f func()) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil {
+		c.tasks.Go(f)
+	}
+	return c.lost()
+}
+
+// await runs a call of go-amqp to its end, and waits for it while ctx lasts.
+// If it succeeds too late, undo follows it.
+func (c *Conn) await(ctx context.Context, call func() error, undo func()) error {
+	result := make(chan error)
+	abandoned := make(chan struct{})
+	if err := c.Go(func() {
+		err := call()
+		select {
+		case result <- err:
+		case <-abandoned:
+			if err == nil && undo != nil {
+				undo()
+			}
+		}
+	}); err != nil {
+		return err
+	}
+	select {
+	case err := <-result:
+		if err != nil && c.Err() != nil {
+			return c.Err()
+		}
+		return err
+	case <-ctx.Done():
+		close(abandoned)
+		return ctx.Err()
+	}
+}
+
+// A signal wakes those who wait for a change. It is guarded by [Conn.mu].
+type signal struct{ ch chan struct{} }
+
+func (s *signal) next() <-chan struct{} {
+	if s.ch == nil {
+		s.ch = make(chan struct{})
+	}
+	return s.ch
+}
+
+func (s *signal) fire() {
+	if s.ch != nil {
+		close(s.ch)
+		s.ch = nil
+	}
+}
+
+// pipe is the socket as go-amqp sees it.
+type pipe struct {
+	net.Conn
+	c *Conn
+}
+
+func (p pipe) Read(b []byte) (int, error)  { return p.c.read(b) }
+func (p pipe) Write(b []byte) (int, error) { return p.c.take(b) }
+
+// SetWriteDeadline does nothing, as writes go to a buffer.
+func (p pipe) SetWriteDeadline(time.Time) error { return nil }
+
+// Close only wakes go-amqp's reader: the connection is aborted once go-amqp has
+// said why it gave up.
+func (p pipe) Close() error { return p.c.interrupt() }

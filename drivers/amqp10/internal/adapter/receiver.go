@@ -1,0 +1,317 @@
+package adapter
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+)
+
+// The names of the filters, as Java clients give them.
+const (
+	SelectorFilter = "jms-selector"
+	NoLocalFilter  = "no-local"
+)
+
+// A Source describes what a [Receiver] reads.
+type Source struct {
+	LinkName     string // empty for one that the adapter chooses
+	Address      string
+	Capabilities []string
+	Selector     string
+	NoLocal      bool
+	Durable      bool // a subscription that outlasts the link
+	Browse       bool // copies of the messages, which need no settling
+
+	// Lookup attaches with no source, to find the durable subscription with this
+	// link name. Capabilities are then desired of the link.
+	Lookup bool
+}
+
+// A Receiver is a receiving link.
+type Receiver struct {
+	link
+	client *amqp.Receiver
+}
+
+// Receiver attaches a receiving link, with no credit.
+func (s *Session) Receiver(ctx context.Context, src Source) (*Receiver, error) {
+	l := &Receiver{link: link{name: src.LinkName, noSource: src.Lookup, presettled: src.Browse, keep: src.Durable || src.Lookup}}
+	err := s.attach(ctx, &l.link, len(src.Address)+len(src.Selector), func() (err error) {
+		l.client, err = s.client.NewReceiver(context.Background(), src.Address, src.options(l.alias))
+		return err
+	}, func() { _ = l.client.Close(context.Background()) })
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func (src Source) options(name string) *amqp.ReceiverOptions {
+	const selectorCode, noLocalCode = 0x0000468C00000004, 0x0000468C00000003
+	o := &amqp.ReceiverOptions{
+		Name: name, Credit: -1,
+		SourceCapabilities: src.Capabilities, SourceExpiryPolicy: amqp.ExpiryPolicyLinkDetach,
+	}
+	if src.Selector != "" {
+		o.Filters = append(o.Filters, amqp.NewLinkFilter(SelectorFilter, selectorCode, src.Selector))
+	}
+	if src.NoLocal {
+		o.Filters = append(o.Filters, amqp.NewLinkFilter(NoLocalFilter, noLocalCode, "NoLocalFilter{}"))
+	}
+	switch {
+	case src.Lookup:
+		o.DesiredCapabilities = src.Capabilities
+	case src.Durable:
+		o.SourceDurability, o.SourceExpiryPolicy = amqp.DurabilityUnsettledState, amqp.ExpiryPolicyNever
+		o.SourceDistributionMode = amqp.SourceDistributionModeCopy
+	case src.Browse:
+		o.SourceDistributionMode = amqp.SourceDistributionModeCopy
+		o.RequestedSenderSettleMode = amqp.SenderSettleModeSettled.Ptr()
+	}
+	return o
+}
+
+// Filters reports whether the broker's answer says that it applies the named filter.
+func (l *Receiver) Filters(name string) bool { return slices.Contains(l.filters, name) }
+
+// Start calls handle for each message and then, when the link has ended, ended.
+// They run one at a time, with no lock held. handle may keep the payload.
+func (l *Receiver) Start(handle func(id uint32, payload []byte), ended func(error)) error {
+	c := l.s.c
+	return c.Go(func() {
+		for {
+			m, err := l.client.Receive(context.Background(), nil)
+			if err != nil {
+				c.mu.Lock()
+				l.end(err)
+				c.mu.Unlock()
+				ended(l.Err())
+				return
+			}
+			payload := m.GetData()
+			if len(m.Data) > 1 {
+				payload = bytes.Join(m.Data, nil)
+			}
+			handle(binary.BigEndian.Uint32(m.DeliveryTag), payload)
+			c.mu.Lock()
+			l.handled++
+			l.changed.fire()
+			c.mu.Unlock()
+		}
+	})
+}
+
+// Grant adds n to the credit.
+func (l *Receiver) Grant(n int) {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	l.limit = l.count + uint32(min(int64(l.credit())+int64(n), 1<<30))
+	l.draining, l.stopping = false, false
+	if l.err == nil && l.credit() > 0 {
+		l.writeFlow(false)
+	}
+}
+
+// Refund gives back the credit of a message that the handler had no use for.
+func (l *Receiver) Refund() {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	switch {
+	case l.err != nil || l.stopping:
+	case l.draining:
+		l.refunded++
+	default:
+		l.limit++
+		l.writeFlow(false)
+	}
+}
+
+// Stop ends the credit by a drain, and returns when the handler has had what came.
+func (l *Receiver) Stop(ctx context.Context) error {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	l.stopping = true
+	_, _, err := l.drainOnce(ctx)
+	return err
+}
+
+// Drain asks the broker to use the credit or give it up. It returns when the
+// handler has had what came, with how much credit was given up. If ctx ends
+// first, the drain goes on.
+//
+// Both ActiveMQ brokers work on one drain at a time, and go on with it after
+// messages have used up the credit. The next one may then be ignored, or be
+// answered by the end of the last although messages are waiting. So the request
+// is repeated until it is answered, and an answer in doubt is asked for again.
+func (l *Receiver) Drain(ctx context.Context) (unused int, err error) {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	for doubts := l.overtaken; ; {
+		unused, refunded, err := l.drainOnce(ctx)
+		switch {
+		case err != nil:
+			return 0, err
+		case unused == 0 && refunded == 0, unused > 0 && doubts == 0:
+			return int(unused), nil
+		case unused > 0:
+			doubts--
+			l.overtaken = max(l.overtaken-1, 0)
+		default:
+			doubts = l.overtaken
+		}
+		l.limit = l.count + unused + refunded
+		l.writeFlow(false)
+	}
+}
+
+func (l *Receiver) drainOnce(ctx context.Context) (unused, refunded uint32, err error) {
+	const firstRepeat, lastRepeat, maxOvertaken = 50 * time.Millisecond, 2 * time.Second, 4
+	requests := 0
+	l.draining = true
+	for patience := firstRepeat; l.err == nil && !l.idle(); patience = min(2*patience, lastRepeat) {
+		if l.credit() > 0 {
+			if requests++; requests > 1 {
+				l.writeCredit(0, false) // Classic forgets what it thinks it has granted
+			}
+			l.writeFlow(true)
+		}
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		_ = l.wait(attempt, l.idle)
+		cancel()
+		if ctx.Err() != nil {
+			return 0, 0, ctx.Err()
+		}
+	}
+	unused, refunded = l.unused, l.refunded
+	l.draining, l.unused, l.refunded = false, 0, 0
+	if unused > 0 {
+		requests-- // that one was answered
+	}
+	if requests > 0 {
+		l.overtaken, l.unsteady = min(l.overtaken+1, maxOvertaken), true
+	}
+	return unused, refunded, l.err
+}
+
+func (l *Receiver) idle() bool { return l.credit() == 0 && !l.partial && l.handled == l.arrived }
+
+// Remind tells the broker the credit again if a drain has ever been overtaken.
+// On Classic the late end of such a drain uses up one credit, and sends nothing.
+func (l *Receiver) Remind() {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	if l.unsteady && l.err == nil && !l.draining && l.credit() > 0 {
+		l.writeFlow(false)
+	}
+}
+
+// Credit returns how many more messages the broker may send.
+func (l *Receiver) Credit() int {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	return int(l.credit())
+}
+
+// Withdraw takes the credit away without a drain. It returns when the handler
+// has had the messages that were on their way, which it learns by round trips.
+func (l *Receiver) Withdraw(ctx context.Context, roundTrip func(context.Context) error) error {
+	c := l.s.c
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l.stopping = true
+	// A message that crosses the flow frame leaves the broker with negative
+	// credit, which it reads as unsigned: the frame is repeated with the new count.
+	for crossed := l.credit() > 0; crossed && l.err == nil; crossed = l.count != l.limit {
+		l.limit, l.draining, l.unused = l.count, false, 0
+		l.writeFlow(false)
+		c.mu.Unlock()
+		err := roundTrip(ctx)
+		c.mu.Lock()
+		if err != nil {
+			return err
+		}
+	}
+	return l.wait(ctx, l.idle)
+}
+
+// The outcomes for [Receiver.Settle].
+var (
+	Accepted = wire.Of(wire.Accepted)
+	Released = wire.Of(wire.Released)
+	Failed   = wire.Of(wire.Modified, true)
+	Rejected = wire.Of(wire.Rejected)
+)
+
+// Settle writes the outcome of these deliveries. The broker does not answer.
+func (l *Receiver) Settle(ids []uint32, outcome wire.Composite) error {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	if l.err == nil {
+		l.writeDispositions(ids, true, outcome)
+	}
+	return l.err
+}
+
+func (l *Receiver) writeDispositions(ids []uint32, settled bool, state wire.Composite) {
+	for len(ids) > 0 {
+		n := 1
+		for n < len(ids) && ids[n] == ids[n-1]+1 && ids[n] != 0 {
+			n++
+		}
+		l.write(wire.Of(wire.Disposition, true, ids[0], ids[n-1], settled, state))
+		ids = ids[n:]
+	}
+}
+
+// An Enlistment is the acceptance of some deliveries in a transaction.
+type Enlistment struct {
+	link    *link
+	txn     []byte
+	awaited int // guarded by Conn.mu
+}
+
+// Enlist accepts deliveries in a transaction. It leaves them unsettled: so the
+// broker answers, and they stay with the link if the transaction rolls back.
+func (l *Receiver) Enlist(ids []uint32, txn []byte) *Enlistment {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	e := &Enlistment{link: &l.link, txn: txn, awaited: len(ids)}
+	if l.err == nil {
+		for _, id := range ids {
+			l.ch.enlisting[id] = e
+		}
+		l.writeDispositions(ids, false, wire.Of(wire.Transactional, txn, Accepted))
+	}
+	return e
+}
+
+// Wait returns nil once the broker has said that every delivery is in the transaction.
+func (e *Enlistment) Wait(ctx context.Context) error {
+	e.link.s.c.mu.Lock()
+	defer e.link.s.c.mu.Unlock()
+	if err := e.link.wait(ctx, func() bool { return e.awaited == 0 }); e.awaited > 0 {
+		return err
+	}
+	return nil
+}
+
+// Close detaches the link, and leaves a durable subscription in place.
+func (l *Receiver) Close(ctx context.Context) error { return l.detach(ctx, l.client.Close) }
+
+// Delete closes the link in the way that asks the broker to delete its durable subscription.
+func (l *Receiver) Delete(ctx context.Context) error {
+	if !l.noSource {
+		return errors.New("only a link made by a lookup deletes a subscription")
+	}
+	l.s.c.mu.Lock()
+	l.keep = false
+	l.s.c.mu.Unlock()
+	return l.Close(ctx)
+}

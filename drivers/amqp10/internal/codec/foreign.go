@@ -1,0 +1,133 @@
+package codec
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func valid(s string) string { return strings.ToValidUTF8(s, string(utf8.RuneError)) }
+
+func integer(v any) (int64, bool) {
+	switch v := v.(type) {
+	case int8:
+		return int64(v), true
+	case int16:
+		return int64(v), true
+	case int32:
+		return int64(v), true
+	case int64:
+		return v, true
+	case uint8:
+		return int64(v), true
+	case uint64:
+		return int64(v), true
+	case wire.Timestamp:
+		return int64(v), true
+	}
+	return 0, false
+}
+
+// propertyValue turns any value but null into one of the types that a property may have.
+func propertyValue(v any) any {
+	switch t := v.(type) {
+	case bool, int8, int16, int32, int64, float32, float64:
+		return v
+	case string:
+		return valid(t)
+	case wire.Symbol:
+		return valid(string(t))
+	case uint8:
+		return int16(t)
+	case uint16:
+		return int32(t)
+	case uint32:
+		return int64(t)
+	case uint64:
+		if t > math.MaxInt64 {
+			return strconv.FormatUint(t, 10)
+		}
+		return int64(t)
+	case wire.Timestamp:
+		return int64(t)
+	case wire.Char:
+		return string(rune(t))
+	case wire.UUID:
+		return t.String()
+	case wire.Decimal:
+		return t.String()
+	case []byte:
+		return base64.StdEncoding.EncodeToString(t)
+	case wire.Described:
+		return propertyValue(t.Value)
+	}
+	return string(appendJSON(nil, v))
+}
+
+// bodyValue turns any value into one that a map or a stream may hold.
+func bodyValue(v any) any {
+	switch t := v.(type) {
+	case nil, []byte:
+		return v
+	case wire.Char:
+		if !utf8.ValidRune(rune(t)) {
+			return driver.Char(utf8.RuneError)
+		}
+		return driver.Char(t)
+	}
+	return propertyValue(v)
+}
+
+// keyText gives a map's key as text. One that is a list or a map has none: it
+// would have to be escaped again at each level.
+func keyText(key any) string {
+	switch t := key.(type) {
+	case string:
+		return valid(t)
+	case wire.Described:
+		return keyText(t.Value)
+	case []any, wire.Map:
+		return ""
+	}
+	return fmt.Sprint(propertyValue(key))
+}
+
+// appendJSON writes a value for which JMS has no type.
+func appendJSON(b []byte, v any) []byte {
+	switch t := v.(type) {
+	case nil:
+		return append(b, "null"...)
+	case wire.Described:
+		return appendJSON(b, t.Value)
+	case []any:
+		b = append(b, '[')
+		for i, item := range t {
+			if i > 0 {
+				b = append(b, ',')
+			}
+			b = appendJSON(b, item)
+		}
+		return append(b, ']')
+	case wire.Map:
+		b = append(b, '{')
+		for i, e := range t {
+			if i > 0 {
+				b = append(b, ',')
+			}
+			b = appendJSON(append(appendJSON(b, keyText(e.Key)), ':'), e.Value)
+		}
+		return append(b, '}')
+	}
+	text, err := json.Marshal(propertyValue(v))
+	if err != nil { // NaN or an infinity
+		return strconv.AppendQuote(b, fmt.Sprint(v))
+	}
+	return append(b, text...)
+}

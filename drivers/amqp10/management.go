@@ -1,0 +1,165 @@
+package amqp10
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func (c *conn) Delete(ctx context.Context, d driver.Destination) error {
+	if d.Temporary {
+		return c.deleteTemporary(ctx, d)
+	}
+	if c.broker.classic {
+		return fmt.Errorf("%w: ActiveMQ Classic cannot be asked over AMQP to delete a destination", driver.ErrNotSupported)
+	}
+	if err := c.broker.checkName(d); err != nil {
+		return err
+	}
+	m, err := c.newManager(ctx)
+	if err != nil {
+		return err
+	}
+	defer m.close(ctx)
+	return m.delete(ctx, d)
+}
+
+// A manager calls the management operations of Artemis, one at a time.
+// It is the [driver.Sink] of their answers and the [driver.Receipt] of their requests.
+type manager struct {
+	session *session
+	replyTo driver.Destination
+	replies driver.Consumer
+	answers chan *driver.Message
+	failure chan error
+}
+
+func (c *conn) newManager(ctx context.Context) (_ *manager, err error) {
+	m := &manager{answers: make(chan *driver.Message, 1), failure: make(chan error, 1)}
+	if m.session, err = c.newSession(ctx); err != nil {
+		return nil, err
+	}
+	if m.replyTo, err = c.CreateTemporary(ctx, driver.Destination{}); err == nil {
+		m.replies, err = m.session.Subscribe(ctx, driver.Source{Destination: m.replyTo}, m)
+	}
+	if err != nil {
+		m.close(ctx)
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *manager) close(ctx context.Context) {
+	if m.replies != nil {
+		_ = m.replies.Close(ctx)
+	}
+	_ = m.session.conn.deleteTemporary(ctx, m.replyTo)
+	_ = m.session.Close(ctx)
+}
+
+func (m *manager) Deliver(d driver.Delivery) {
+	select {
+	case m.answers <- d.Message:
+	default:
+	}
+}
+
+func (m *manager) Revoke([]driver.Tag) {}
+
+func (m *manager) Fail(err error) {
+	select {
+	case m.failure <- err:
+	default:
+	}
+}
+
+func (m *manager) Done(err error) {
+	if err != nil {
+		m.Fail(err)
+	}
+}
+
+// errNoResource says that the queue or address of a call does not exist.
+var errNoResource = errors.New("no such resource")
+
+// call invokes an operation, and decodes what it returns into result unless that is nil.
+func (m *manager) call(ctx context.Context, result any, resource, operation string, args ...any) error {
+	c := m.session.conn
+	body, err := json.Marshal(append([]any{}, args...))
+	if err != nil {
+		return err
+	}
+	m.replies.Grant(1)
+	if err := m.session.Send(ctx, &driver.Message{
+		Destination: driver.Destination{Name: cmp.Or(c.config.ManagementAddress, "activemq.management")},
+		ReplyTo:     m.replyTo,
+		Properties:  map[string]any{"_AMQ_ResourceName": resource, "_AMQ_OperationName": operation},
+		Body:        driver.Body{Kind: driver.TextBody, Text: string(body)},
+	}, m); err != nil {
+		return err
+	}
+	var answer *driver.Message
+	select {
+	case answer = <-m.answers:
+	case err := <-m.failure:
+		return err
+	case <-c.Done():
+		return c.Err()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	text := answer.Body.Text
+	switch {
+	case answer.Properties["_AMQ_OperationSucceeded"] == true:
+		if result == nil {
+			return nil
+		}
+		return json.Unmarshal([]byte(text), &[]any{result})
+	case strings.Contains(text, "AMQ229032"), strings.Contains(text, "AMQ229213"):
+		return fmt.Errorf("%w: %s: %s", driver.ErrSecurity, operation, text)
+	case strings.Contains(text, "Cannot find resource"), strings.Contains(text, "does not exist"), strings.Contains(text, "Does Not Exist"):
+		return errNoResource
+	}
+	return fmt.Errorf("the broker failed to %s: %s", operation, text)
+}
+
+// delete removes the queues of d's kind, and then their address unless it has others.
+func (m *manager) delete(ctx context.Context, d driver.Destination) error {
+	address, only, qualified := strings.Cut(d.Name, "::")
+	var queues []string
+	if err := m.call(ctx, &queues, "address."+address, "getQueueNames"); err != nil {
+		return unlessMissing(err)
+	}
+	kept := qualified
+	for _, queue := range queues {
+		var routing string
+		err := m.call(ctx, &routing, "queue."+queue, "getRoutingType")
+		switch {
+		case err != nil:
+		case qualified && queue == only, !qualified && d.Topic && routing == "MULTICAST", !qualified && !d.Topic && routing == "ANYCAST" && queue == address:
+			const closeConsumers, deleteAddress = true, false
+			err = m.call(ctx, nil, "broker", "destroyQueue", queue, closeConsumers, deleteAddress)
+		default:
+			kept = true
+		}
+		if err := unlessMissing(err); err != nil {
+			return err
+		}
+	}
+	if kept {
+		return nil
+	}
+	return unlessMissing(m.call(ctx, nil, "broker", "deleteAddress", address))
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, errNoResource) {
+		return nil
+	}
+	return err
+}

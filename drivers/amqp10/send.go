@@ -1,0 +1,201 @@
+package amqp10
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/codec"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const (
+	// maxSenders is how many sending links a session keeps, apart from those in use.
+	maxSenders = 64
+	// blockedAfter is how long a link goes without credit before the application is told.
+	blockedAfter = time.Second
+)
+
+// senders is a session's cache of sending links.
+type senders struct {
+	mu    sync.Mutex // guards the rest, and each sender's lastUse
+	links map[driver.Destination]*sender
+	uses  uint64
+}
+
+// A sender is the link to one destination.
+type sender struct {
+	conn    *conn
+	link    *adapter.Sender
+	to      driver.Destination
+	lastUse uint64
+	users   atomic.Int64 // calls in progress, and messages with no outcome yet
+	starved atomic.Bool  // it counts in conn.starved
+}
+
+func (s *session) Resolve(ctx context.Context, d driver.Destination) error {
+	l, err := s.sender(ctx, d)
+	if err == nil {
+		l.release()
+	}
+	return err
+}
+
+func (s *session) Send(ctx context.Context, m *driver.Message, r driver.Receipt) error {
+	l, err := s.sender(ctx, m.Destination)
+	if err != nil {
+		return err
+	}
+	defer l.release()
+	return l.send(ctx, m, nil, r.Done)
+}
+
+// sender returns the link to d, which the caller must release.
+func (s *session) sender(ctx context.Context, d driver.Destination) (*sender, error) {
+	c := s.conn
+	if err := c.checkTemporary(ctx, d); err != nil {
+		return nil, err
+	}
+	if l := s.senders.use(d, nil); l != nil {
+		return l, nil
+	}
+	if err := c.broker.checkName(d); err != nil {
+		return nil, err
+	}
+	target := adapter.Target{Address: c.broker.codec.Address(d)}
+	if !c.broker.qualified(d) { // for which a capability could add a routing type to the address
+		target.Capabilities = []string{codec.Capability(d)}
+	}
+	link, err := s.amqp.Sender(ctx, target)
+	if err != nil {
+		return nil, classify(err)
+	}
+	fresh := &sender{conn: c, link: link, to: d}
+	l := s.senders.use(d, fresh)
+	if l != fresh {
+		fresh.close()
+	}
+	return l, nil
+}
+
+// use takes the live link to d. If there is none, fresh becomes it, unless it is nil.
+func (cache *senders) use(d driver.Destination, fresh *sender) *sender {
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	l := cache.links[d]
+	if l != nil && l.link.Err() != nil {
+		delete(cache.links, d)
+		l.setStarved(false)
+		l = nil
+	}
+	if l == nil {
+		if l = fresh; l == nil {
+			return nil
+		}
+		if cache.links == nil {
+			cache.links = map[driver.Destination]*sender{}
+		}
+		for len(cache.links) >= maxSenders && cache.evict() {
+		}
+		cache.links[d] = l
+	}
+	cache.uses++
+	l.lastUse = cache.uses
+	l.users.Add(1)
+	return l
+}
+
+// evict closes the link that has been idle longest, if one is idle.
+func (cache *senders) evict() bool {
+	var oldest *sender
+	for _, l := range cache.links {
+		if l.users.Load() == 0 && (oldest == nil || l.lastUse < oldest.lastUse) {
+			oldest = l
+		}
+	}
+	if oldest != nil {
+		delete(cache.links, oldest.to)
+		oldest.close()
+	}
+	return oldest != nil
+}
+
+// forget is for the end of the session, which ends the links.
+func (cache *senders) forget() {
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	for _, l := range cache.links {
+		l.setStarved(false)
+	}
+	clear(cache.links)
+}
+
+func (l *sender) release() { l.users.Add(-1) }
+
+func (l *sender) close() {
+	l.setStarved(false)
+	l.conn.inBackground(l.link.Close)
+}
+
+// failure says why a message on the link has no outcome.
+func (l *sender) failure() error {
+	if err := l.link.Err(); err != nil {
+		return classify(err)
+	}
+	return errors.New("the broker gave no outcome")
+}
+
+// send starts sending m. Unless it fails, done gets the outcome, and must not block.
+func (l *sender) send(ctx context.Context, m *driver.Message, txn []byte, done func(error)) error {
+	payload, err := l.conn.broker.codec.Encode(m)
+	if err != nil {
+		return err
+	}
+	if !l.starved.Load() && l.link.Starved() {
+		if err := l.awaitCredit(ctx); err != nil {
+			return err
+		}
+	}
+	l.users.Add(1)
+	err = l.link.Send(ctx, &adapter.Transfer{Payload: payload, Txn: txn, Done: func(_ []byte, err error) {
+		l.release()
+		done(classify(err))
+	}})
+	if err != nil {
+		l.release()
+		return classify(err)
+	}
+	l.setStarved(false)
+	return nil
+}
+
+// awaitCredit waits a while for credit, and then takes the broker to be blocking.
+func (l *sender) awaitCredit(ctx context.Context) error {
+	patience, cancel := context.WithTimeout(ctx, blockedAfter)
+	defer cancel()
+	if l.link.AwaitCredit(patience) != nil && ctx.Err() == nil && patience.Err() != nil {
+		l.setStarved(true)
+	}
+	return ctx.Err()
+}
+
+// setStarved tells the application when the first sender is held up, and when none is any more.
+func (l *sender) setStarved(starved bool) {
+	if !l.starved.CompareAndSwap(!starved, starved) {
+		return
+	}
+	c := l.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if starved {
+		if c.starved++; c.starved == 1 {
+			c.options.Notify(driver.Notice{Kind: driver.Blocked, Reason: fmt.Errorf("the broker takes no more messages for %s", l.to)})
+		}
+	} else if c.starved--; c.starved == 0 {
+		c.options.Notify(driver.Notice{Kind: driver.Unblocked})
+	}
+}

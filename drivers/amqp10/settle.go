@@ -1,0 +1,94 @@
+package amqp10
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+var outcomes = [...]wire.Composite{
+	driver.Accepted: adapter.Accepted,
+	driver.Failed:   adapter.Failed,
+	driver.Released: adapter.Released,
+	driver.Rejected: adapter.Rejected,
+	driver.Expired:  adapter.Accepted,
+}
+
+// Settle works around the brokers' silence about dispositions. A confirmed
+// acknowledgement is a transaction. Any other settlement is followed by a
+// barrier, which the next one waits for.
+func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Tag, confirm bool) error {
+	if len(tags) == 0 {
+		return nil
+	}
+	if err := s.ready(ctx); err != nil {
+		return err
+	}
+	if o == driver.Accepted && confirm {
+		return s.acknowledge(ctx, tags)
+	}
+	shares, err := s.shares(tags)
+	if err != nil {
+		return err
+	}
+	s.forget(tags, o)
+	for _, sh := range shares {
+		// A link that has just ended has given its deliveries back, and tells its sink.
+		_ = sh.consumer.link.Settle(sh.ids, outcomes[o])
+	}
+	s.unconfirmed = true
+	if !confirm {
+		if barrier, err := s.coordinator.Barrier(ctx); err == nil {
+			s.barrier = barrier
+		}
+		return s.conn.Err()
+	}
+	if err := s.confirm(ctx); err != nil {
+		return err
+	}
+	return s.stillHeld(shares)
+}
+
+func (s *session) acknowledge(ctx context.Context, tags []driver.Tag) error {
+	err := s.Commit(ctx, driver.Batch{Acks: tags})
+	if rolledBack, ok := errors.AsType[*rollbackError](err); ok {
+		err = rolledBack.cause
+	}
+	if err != nil && !errors.Is(err, driver.ErrConnectionLost) {
+		return fmt.Errorf("acknowledge: %w", err)
+	}
+	return err
+}
+
+// ready returns when the session has a coordinator, and the broker has applied
+// every earlier settlement.
+func (s *session) ready(ctx context.Context) (err error) {
+	if s.coordinator == nil {
+		if s.coordinator, err = s.amqp.Coordinator(ctx); err != nil {
+			return s.conn.vital(ctx, err)
+		}
+	}
+	return s.confirm(ctx)
+}
+
+func (s *session) confirm(ctx context.Context) error {
+	if !s.unconfirmed {
+		return nil
+	}
+	if s.barrier == nil {
+		barrier, err := s.coordinator.Barrier(ctx)
+		if err != nil {
+			return s.conn.vital(ctx, err)
+		}
+		s.barrier = barrier
+	}
+	if _, err := s.barrier.Wait(ctx); err != nil {
+		return s.conn.vital(ctx, err)
+	}
+	s.unconfirmed, s.barrier = false, nil
+	return nil
+}

@@ -1,0 +1,191 @@
+package amqp10
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/codec"
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/filter"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// describe gives the source of the link that reads src.
+func (c *conn) describe(src driver.Source, browse bool) (source adapter.Source, err error) {
+	d := src.Destination
+	if err := c.broker.checkName(d); err != nil {
+		return source, err
+	}
+	if err := c.checkSubscription(src.Subscription, src.Shared); err != nil {
+		return source, err
+	}
+	source = adapter.Source{
+		Address: c.broker.codec.Address(d), Capabilities: []string{codec.Capability(d)},
+		LinkName: src.Subscription, Durable: src.Durable, Browse: browse,
+	}
+	if src.Shared {
+		source.Capabilities = append(source.Capabilities, c.sharing()...)
+		source.LinkName = c.sharedLinkName(src.Subscription, src.Durable)
+	}
+	rewrite := filter.Exact
+	if d.Topic || browse {
+		rewrite = filter.Superset
+	}
+	if source.Selector, err = rewrite(src.Selector, c.broker.dialect()); err != nil {
+		return source, err
+	}
+	switch {
+	case !src.NoLocal || !d.Topic:
+	case c.broker.classic:
+		source.NoLocal = true
+	default:
+		source.Selector = filter.NotFrom(source.Selector, c.containerID)
+	}
+	return source, nil
+}
+
+func (c *conn) checkSubscription(name string, shared bool) error {
+	switch {
+	case c.broker.classic && shared:
+		return fmt.Errorf("%w: ActiveMQ Classic has no shared subscriptions; its virtual topics are read as queues", driver.ErrNotSupported)
+	case c.broker.classic || name == "":
+	case strings.Contains(name, "|"), strings.Contains(name+":", "::"):
+		return fmt.Errorf(`%w: ActiveMQ Artemis takes no "|", "::" or final ":" in the name of a subscription`, driver.ErrInvalidDestination)
+	case strings.Contains(c.options.ClientID, "|"), strings.Contains(c.options.ClientID, "::"):
+		return fmt.Errorf(`%w: ActiveMQ Artemis cannot name a subscription after a client id with "|" or "::"`, driver.ErrInvalidClientID)
+	}
+	return nil
+}
+
+// sharing gives the capabilities of a shared subscription.
+func (c *conn) sharing() []string {
+	if c.options.ClientID == "" {
+		return []string{"shared", "global"}
+	}
+	return []string{"shared"}
+}
+
+// linkNumbers makes link names differ. Artemis reads a name only up to its bar.
+var linkNumbers atomic.Uint64
+
+func (c *conn) sharedLinkName(name string, durable bool) string {
+	var marks []string
+	if c.options.ClientID == "" {
+		marks = append(marks, "global")
+	}
+	if !durable {
+		marks = append(marks, "volatile")
+	}
+	return fmt.Sprintf("%s|%s%d", name, strings.Join(marks, "-"), linkNumbers.Add(1))
+}
+
+// attach opens the link that reads src.
+func (c *conn) attach(ctx context.Context, on *adapter.Session, src driver.Source, source adapter.Source) (*adapter.Receiver, error) {
+	if src.Durable && c.options.ClientID != "" && !c.broker.classic {
+		if err := c.checkKind(ctx, src); err != nil {
+			return nil, err
+		}
+	}
+	link, err := on.Receiver(ctx, source)
+	if says(err, wrongRouting) {
+		// A queue and a topic of one name share an address, to which only a sender adds the second.
+		if sender, senderErr := on.Sender(ctx, adapter.Target{Address: source.Address, Capabilities: source.Capabilities[:1]}); senderErr == nil {
+			c.inBackground(sender.Close)
+			link, err = on.Receiver(ctx, source)
+		}
+	}
+	if hasCondition(err, amqp.ErrCondInvalidField) && source.Selector != "" {
+		return nil, fmt.Errorf("%w: the broker cannot apply the selector: %w", driver.ErrNotSupported, err)
+	}
+	if err == nil && src.Durable && src.Shared {
+		c.noteShared(src.Subscription, true)
+	}
+	return link, classify(err)
+}
+
+func (c *conn) noteShared(name string, exists bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if delete(c.shared, name); exists {
+		c.shared[name] = true
+	}
+}
+
+// checkKind refuses a name that belongs to the other kind of durable
+// subscription. Artemis keeps both as the queue clientID.name, and all that sets
+// an unshared one apart is a limit of one consumer. As its Core client sets no
+// such limit, a queue is known to be shared only if this connection shared it.
+func (c *conn) checkKind(ctx context.Context, src driver.Source) error {
+	c.mu.Lock()
+	shared := c.shared[src.Subscription]
+	c.mu.Unlock()
+	switch {
+	case shared == src.Shared:
+		return nil
+	case shared:
+		return fmt.Errorf("%w: the name belongs to a shared durable subscription", driver.ErrIllegalState)
+	}
+	var links []*adapter.Receiver
+	var err error
+	for len(links) < 2 && err == nil {
+		var link *adapter.Receiver
+		if link, err = c.lookUp(ctx, src.Subscription); err == nil {
+			links = append(links, link)
+		}
+	}
+	for _, link := range links {
+		_ = link.Close(ctx)
+	}
+	switch {
+	case errors.Is(err, driver.ErrIllegalState):
+		return fmt.Errorf("%w: the name belongs to an unshared durable subscription", driver.ErrIllegalState)
+	case errors.Is(err, driver.ErrInvalidDestination):
+		return nil
+	case err != nil:
+		return err
+	}
+	return c.Ping(ctx) // the links must be gone, or the subscription would count as in use
+}
+
+// lookUp attaches to a durable subscription by its name alone, and takes no messages.
+func (c *conn) lookUp(ctx context.Context, name string) (*adapter.Receiver, error) {
+	source := adapter.Source{Lookup: true, LinkName: name}
+	if !c.broker.classic {
+		source.Capabilities, source.LinkName = c.sharing(), c.sharedLinkName(name, true)
+	}
+	link, err := c.control.Receiver(ctx, source)
+	return link, classify(err)
+}
+
+// Unsubscribe looks again afterwards, as the brokers do not say whether they
+// deleted the subscription.
+func (c *conn) Unsubscribe(ctx context.Context, name string) error {
+	if err := c.checkSubscription(name, false); err != nil {
+		return err
+	}
+	link, err := c.lookUp(ctx, name)
+	if err != nil {
+		return err
+	}
+	if err := link.Delete(ctx); err != nil {
+		return classify(err)
+	}
+	if err := c.Ping(ctx); err != nil {
+		return err
+	}
+	link, err = c.lookUp(ctx, name)
+	if errors.Is(err, driver.ErrInvalidDestination) {
+		c.noteShared(name, false)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	_ = link.Close(ctx)
+	return fmt.Errorf("%w: the broker kept the subscription: it has a consumer, or the user may not delete durable queues", driver.ErrIllegalState)
+}
