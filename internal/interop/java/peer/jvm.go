@@ -1,0 +1,191 @@
+package peer
+
+import (
+	"bufio"
+	"context"
+	"crypto/sha256"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/polyjms/polyjms/internal/devbroker"
+)
+
+const (
+	fetchTimeout = 10 * time.Minute
+	callTimeout  = receiveTimeout + time.Minute
+)
+
+//go:embed Peer.java
+var source []byte
+
+// A Client is a Java client library.
+type Client struct {
+	group, artifact, version string
+	factory                  string // the class of its ConnectionFactory
+	scheme                   string // of its URLs
+
+	mu  sync.Mutex // guards jvm, and lets one command run at a time
+	jvm *jvm       // nil until needed
+}
+
+// The client libraries.
+var (
+	// Core is Artemis's own client, which speaks the Core protocol.
+	Core = &Client{
+		group: "org.apache.artemis", artifact: "artemis-jakarta-client", version: "2.57.0",
+		factory: "org.apache.activemq.artemis.jms.client.ActiveMQConnectionFactory", scheme: "tcp",
+	}
+	// OpenWire is ActiveMQ Classic's own client.
+	OpenWire = &Client{
+		group: "org.apache.activemq", artifact: "activemq-client", version: "6.3.3",
+		factory: "org.apache.activemq.ActiveMQConnectionFactory", scheme: "tcp",
+	}
+	// Qpid is Qpid JMS, which speaks AMQP 1.0.
+	Qpid = &Client{
+		group: "org.apache.qpid", artifact: "qpid-jms-client", version: "2.10.0",
+		factory: "org.apache.qpid.jms.JmsConnectionFactory", scheme: "amqp",
+	}
+)
+
+// Stop ends the JVMs and waits for them. It is for TestMain; without it they
+// end just after the test binary.
+func Stop() {
+	for _, c := range []*Client{Core, OpenWire, Qpid} {
+		c.mu.Lock()
+		c.stop()
+		c.mu.Unlock()
+	}
+}
+
+// A jvm is a running Peer.java.
+type jvm struct {
+	cmd *exec.Cmd
+	in  io.Writer
+	out *bufio.Reader
+	log strings.Builder // its standard error, to be read only once it has ended
+}
+
+// call runs one command, starting the JVM if need be.
+func (c *Client) call(command url.Values) (url.Values, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.jvm == nil {
+		if err := c.start(); err != nil {
+			return nil, err
+		}
+	}
+	line, err := c.jvm.exchange(command.Encode())
+	if err != nil {
+		return nil, fmt.Errorf("the JVM ended, or gave no answer in %v: %w\n%s", callTimeout, err, c.stop())
+	}
+	answer, err := url.ParseQuery(strings.TrimSpace(line))
+	if answer.Has("error") {
+		return nil, errors.New(answer.Get("error"))
+	}
+	return answer, err
+}
+
+func (j *jvm) exchange(command string) (string, error) {
+	watchdog := time.AfterFunc(callTimeout, func() { _ = j.cmd.Process.Kill() })
+	defer watchdog.Stop()
+	if _, err := fmt.Fprintln(j.in, command); err != nil {
+		return "", err
+	}
+	return j.out.ReadString('\n')
+}
+
+func (c *Client) start() error {
+	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	defer cancel()
+	cache, err := devbroker.Open(os.Stderr)
+	if err != nil {
+		return err
+	}
+	java, lib, err := cache.JavaLibrary(ctx, c.group, c.artifact, c.version)
+	if err != nil {
+		return err
+	}
+	jars := filepath.Join(lib, "*")
+	classes, err := compile(ctx, java, lib)
+	if err != nil {
+		return err
+	}
+	j := &jvm{cmd: exec.Command(java,
+		"-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-XX:+ExitOnOutOfMemoryError",
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+		"-Dorg.apache.activemq.SERIALIZABLE_PACKAGES=java.lang,java.util",
+		"-cp", classes+string(filepath.ListSeparator)+jars, "Peer", c.factory)}
+	j.cmd.Stderr = &j.log
+	if j.in, err = j.cmd.StdinPipe(); err != nil {
+		return err
+	}
+	out, err := j.cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	j.out = bufio.NewReader(out)
+	if err := j.cmd.Start(); err != nil {
+		return err
+	}
+	c.jvm = j
+	return nil
+}
+
+// stop ends the JVM, if there is one, and returns what it logged.
+func (c *Client) stop() string {
+	j := c.jvm
+	if j == nil {
+		return ""
+	}
+	c.jvm = nil
+	_ = j.cmd.Process.Kill() // it may have ended already
+	_ = j.cmd.Wait()         // reports the kill
+	return j.log.String()
+}
+
+// compile returns a folder in the cache with the classes of Peer.java. They
+// serve every client, as they use nothing from lib but the JMS API.
+func compile(ctx context.Context, java, lib string) (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	classes := filepath.Join(cache, "polyjms", fmt.Sprintf("java-peer-%.8x", sha256.Sum256(source)))
+	if isDir(classes) {
+		return classes, nil
+	}
+	work, err := os.MkdirTemp(filepath.Dir(classes), "java-peer-new")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(work)
+	file := filepath.Join(work, "Peer.java")
+	if err := os.WriteFile(file, source, 0o644); err != nil {
+		return "", err
+	}
+	// The compiler takes its class path from the java command that runs it.
+	javac := exec.CommandContext(ctx, java, "-XX:TieredStopAtLevel=1", "-cp", filepath.Join(lib, "*"),
+		"com.sun.tools.javac.Main", "--release", "17", "-proc:none", file)
+	if out, err := javac.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("compile Peer.java: %w\n%s", err, out)
+	}
+	// Another test binary may have got there first.
+	if err := os.Rename(work, classes); err != nil && !isDir(classes) {
+		return "", err
+	}
+	return classes, nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
