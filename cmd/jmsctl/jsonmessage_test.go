@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -75,8 +76,11 @@ func TestReceiveThenSendKeepsEverything(t *testing.T) {
 func copyThroughJSON(t *testing.T, p *peer) {
 	from, to := jms.Queue("jmsctl-"+rand.Text()), jms.Queue("jmsctl-"+rand.Text())
 	t.Cleanup(func() {
-		noError(t, p.conn.DeleteDestination(context.Background(), from))
-		noError(t, p.conn.DeleteDestination(context.Background(), to))
+		for _, d := range []jms.Destination{from, to} {
+			if err := p.conn.DeleteDestination(context.Background(), d); !errors.Is(err, jms.ErrNotSupported) {
+				noError(t, err)
+			}
+		}
 	})
 	want := map[string]string{}
 	for i, m := range samples() {

@@ -95,7 +95,7 @@ func describeTime(t time.Time) string {
 	if t.IsZero() {
 		return ""
 	}
-	return t.Format("2006-01-02 15:04:05.000 Z07:00")
+	return t.Format("2006-01-02 15:04:05.000 -07:00")
 }
 
 func describeValue(v any) string {

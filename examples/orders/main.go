@@ -67,10 +67,20 @@ func (s *shop) close() error {
 	defer cancel()
 	return errors.Join(
 		s.unsubscribeAuditor(ctx),
-		s.conn.DeleteDestination(ctx, s.orders),
-		s.conn.DeleteDestination(ctx, s.invoices),
+		s.remove(ctx, s.orders),
+		s.remove(ctx, s.invoices),
 		s.conn.Close(ctx),
 	)
+}
+
+// remove deletes a destination or, on a broker that cannot, says that it stays.
+func (s *shop) remove(ctx context.Context, d jms.Destination) error {
+	err := s.conn.DeleteDestination(ctx, d)
+	if errors.Is(err, jms.ErrNotSupported) {
+		fmt.Fprintln(os.Stderr, "orders: left on the broker:", err)
+		return nil
+	}
+	return err
 }
 
 // withSession calls f with a new session, which it then closes, even if ctx has ended.
