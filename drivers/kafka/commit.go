@@ -39,7 +39,7 @@ func (s *session) commit(ctx context.Context, b driver.Batch) (dropped []*driver
 	if err != nil {
 		return nil, rolledBack(err)
 	}
-	sends, dropped, err := c.routeAll(ctx, b.Sends)
+	sends, dropped, err := s.routeAll(ctx, b.Sends)
 	var offsets []int64
 	switch {
 	case err != nil:
@@ -55,7 +55,7 @@ func (s *session) commit(ctx context.Context, b driver.Batch) (dropped []*driver
 		if err == nil {
 			offset = offsets[i]
 		}
-		c.sent(out, offset)
+		out.sent(offset)
 	}
 	if !errors.Is(err, driver.ErrRolledBack) {
 		for _, sh := range shares {
@@ -66,7 +66,7 @@ func (s *session) commit(ctx context.Context, b driver.Batch) (dropped []*driver
 }
 
 // routeAll returns what it has routed even if it fails.
-func (c *conn) routeAll(ctx context.Context, messages []*driver.Message) (sends []outgoing, dropped []*driver.Message, err error) {
+func (s *session) routeAll(ctx context.Context, messages []*driver.Message) (sends []outgoing, dropped []*driver.Message, err error) {
 	type resolved struct {
 		*target
 		err error
@@ -75,7 +75,7 @@ func (c *conn) routeAll(ctx context.Context, messages []*driver.Message) (sends 
 	for _, m := range messages {
 		to, known := seen[m.Destination]
 		if !known {
-			to.target, to.err = c.resolve(ctx, m.Destination)
+			to.target, to.err = s.conn.resolve(ctx, m.Destination)
 			seen[m.Destination] = to
 		}
 		if m.Expendable && isGone(to.err) {
@@ -84,7 +84,7 @@ func (c *conn) routeAll(ctx context.Context, messages []*driver.Message) (sends 
 		}
 		var out outgoing
 		if err = to.err; err == nil {
-			out, err = c.route(to.target, m)
+			out, err = s.route(ctx, to.target, m, false)
 		}
 		if err != nil {
 			return sends, nil, fmt.Errorf("send to %s: %w", m.Destination, err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/polyjms/polyjms/drivers/kafka/internal/group"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
@@ -13,10 +14,10 @@ import (
 const notWritten = -1
 
 // An outgoing is a message with its record and its partition. Once made, it must
-// be given to conn.sent.
+// be told its outcome with sent.
 type outgoing struct {
 	kafkawire.Write
-	native bool
+	router *group.Router // nil unless native
 }
 
 func (s *session) Resolve(ctx context.Context, d driver.Destination) error {
@@ -33,7 +34,7 @@ func (s *session) Send(ctx context.Context, m *driver.Message, r driver.Receipt)
 	if err != nil {
 		return cmp.Or(c.Err(), err)
 	}
-	out, err := c.route(t, m)
+	out, err := s.route(ctx, t, m, true)
 	if err != nil {
 		return err
 	}
@@ -44,22 +45,27 @@ func (s *session) Send(ctx context.Context, m *driver.Message, r driver.Receipt)
 		if isGone(err) {
 			c.forget(m.Destination) // the next send creates it again
 		}
-		c.sent(out, offset)
+		out.sent(offset)
 		r.Done(err)
 	})
 	return nil
 }
 
-func (c *conn) route(t *target, m *driver.Message) (out outgoing, err error) {
-	out.To.Topic, out.native = t.topic, t.native
-	if out.Record, err = record.Encode(m); err == nil && t.native {
-		out.To, err = c.routeNative(t, m, &out.Record)
+// route gives m its record and partition. With mayWait it may wait for earlier sends.
+func (s *session) route(ctx context.Context, t *target, m *driver.Message, mayWait bool) (out outgoing, err error) {
+	out.To.Topic = t.topic
+	if out.Record, err = record.Encode(m); err != nil || !t.native {
+		return out, err
+	}
+	if err = checkNativeSend(m); err == nil {
+		out.router = s.routers.get(s.conn.client, t)
+		out.To, err = out.router.Route(ctx, &out.Record, mayWait)
 	}
 	return out, err
 }
 
-func (c *conn) sent(out outgoing, offset int64) {
-	if out.native {
-		c.sentNative(out.To, offset)
+func (out outgoing) sent(offset int64) {
+	if out.router != nil {
+		out.router.Sent(out.To, offset)
 	}
 }

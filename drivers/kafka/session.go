@@ -15,7 +15,8 @@ var errRevoked = fmt.Errorf("%w: a message was taken back, and will be delivered
 // A session is a [driver.Session]. Kafka has nothing of the kind, so all that it
 // keeps is which consumer holds each of its tags.
 type session struct {
-	conn *conn
+	conn    *conn
+	routers routers
 
 	// unconfirmed waits for the last settlement, if nobody has yet. It belongs to
 	// Settle, Commit and Close, which do not overlap.

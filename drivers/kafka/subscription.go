@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/registry"
 	"github.com/polyjms/polyjms/jms/driver"
@@ -42,7 +43,8 @@ func (c *conn) attach(ctx context.Context, src driver.Source, t *target) (sub *s
 	}
 	member = newID()
 	result, err := r.insist(ctx, registry.Command{Op: registry.Attach, Name: member, Sub: subscription{
-		ID: newID(), ClientID: c.opts.ClientID, Name: src.Subscription, Durable: src.Durable, Shared: src.Shared,
+		ID: newID(), Created: time.Now().UnixMilli(),
+		ClientID: c.opts.ClientID, Name: src.Subscription, Durable: src.Durable, Shared: src.Shared,
 		Topic: t.topic, Native: t.native, Selector: src.Selector, NoLocal: src.NoLocal,
 	}})
 	switch {

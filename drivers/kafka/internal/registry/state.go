@@ -47,7 +47,8 @@ type Command struct {
 // A Subscription is the definition of a durable or shared subscription.
 // ClientID, Name and Durable name it.
 type Subscription struct {
-	ID       string `json:"id,omitempty"` // new whenever a name is defined
+	ID       string `json:"id,omitempty"`      // new whenever a name is defined
+	Created  int64  `json:"created,omitempty"` // when that was, in milliseconds of the Unix clock
 	ClientID string `json:"client,omitempty"`
 	Name     string `json:"name"`
 	Durable  bool   `json:"durable,omitempty"`
@@ -169,7 +170,7 @@ func (s *State) attach(by replica.Owner, member string, sub Subscription) Result
 	var ended []Subscription
 	if old, found := s.find(sub); found {
 		same := sub
-		same.ID = old.ID
+		same.ID, same.Created = old.ID, old.Created
 		switch {
 		case old.Shared != sub.Shared:
 			return Result{Refusal: OtherKind, Sub: old.Subscription}
