@@ -79,6 +79,11 @@ func sendsAhead(broker *mem.Broker) twist {
 	}}
 }
 
+var confirmsEarly = twist{send: func(ctx context.Context, s driver.Session, m *driver.Message, r driver.Receipt) error {
+	r.Done(nil)
+	return s.Send(ctx, m, unheard{})
+}}
+
 // duplicates sends every message twice.
 var duplicates = twist{send: func(ctx context.Context, s driver.Session, m *driver.Message, r driver.Receipt) error {
 	return errors.Join(s.Send(ctx, m, unheard{}), s.Send(ctx, m, r))
@@ -135,6 +140,8 @@ func TestBrokenDriversAreCaught(t *testing.T) {
 		{"copies to each sharer", "shared.once", "received", from(func(s *source) { s.Subscription, s.Shared, s.Durable = "", false, false })},
 		{"lets two hold a client id", "clientid.unique", "succeeded", twist{options: func(o *driver.Options) { o.ClientID = "" }}},
 		{"loses an ack", "ack.client.cumulative", `received ["a"]`, losesAnAck},
+		{"loses an ack", "ack.auto.window", `received ["1"`, losesAnAck},
+		{"loses an ack", "deadletter.reject", "rejected", losesAnAck},
 		{"drops what was not acknowledged", "ack.client.close", "still waiting", settlesAs(driver.Failed, driver.Accepted)},
 		{"drops what was fetched ahead", "deadletter.unseen", "still waiting", dropsUnseen},
 		{"flags what was fetched ahead", "redeliver.unseen", "not a first delivery", flagsUnseen},
@@ -151,18 +158,19 @@ func TestBrokenDriversAreCaught(t *testing.T) {
 		{"delivers expired", "ttl.expired", `received "expired at the head"`, out(func(m *message) { m.Expiration = 0 })},
 		{"hides the expiration from the client", "ttl.in-hand", `received "fetched ahead"`, twist{incoming: func(d *driver.Delivery) { d.Message.Expiration = 0 }}},
 		{"delivers delayed early", "delay.not-early", "early", deliversEarly},
+		{"delivers delayed early", "delay.no-blocking", `received ["delayed"`, deliversEarly},
+		{"delivers delayed early", "restart.durable", "the delivery time", deliversEarly},
 		{"ignores selectors", "selector.topic", `received "blue0"`, from(func(s *source) { s.Match = nil })},
 		{"ignores selectors", "selector.queue", `received "other 1"`, from(func(s *source) { s.Match = nil })},
 		{"ignores selectors", "selector.like", "received", from(func(s *source) { s.Match = nil })},
 		{"ignores selectors", "browse.lists", "received", from(func(s *source) { s.Match = nil })},
 		{"takes a send to an ended temporary", "temp.gone", "succeeded", twist{remove: func(context.Context, driver.Conn, driver.Destination) error { return nil }}},
-		{"confirms early", "sendmode.default.waits", "returned before the broker could confirm", twist{
-			send: func(ctx context.Context, s driver.Session, m *message, r driver.Receipt) error {
-				r.Done(nil)
-				return s.Send(ctx, m, unheard{})
-			},
-		}},
-		{"makes a round trip for each send", "sendmode.default.no-wait", "", twist{
+		{"confirms early", "sendmode.default.waits", "returned before the broker could confirm", confirmsEarly},
+		{"confirms early", "sendmode.always-sync", "returned before the broker could confirm", confirmsEarly},
+		{"confirms early", "sendmode.late-failure", "a report of its failure", confirmsEarly},
+		{"confirms early", "async.completes", "called before the broker could confirm", confirmsEarly},
+		{"confirms early", "async.fails", "never reached the broker succeeded", confirmsEarly},
+		{"makes a round trip for each send", "sendmode.default.no-wait", "over a stalled connection to return", twist{
 			send: func(ctx context.Context, s driver.Session, m *message, r driver.Receipt) error {
 				if err := s.Resolve(ctx, m.Destination); err != nil {
 					return err

@@ -2,6 +2,7 @@ package cases
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/polyjms/polyjms/conformance/internal/rig"
@@ -18,8 +19,9 @@ var reconnection = []Case{{
 		p, confirmed := s.Producer(c.From), t.Inbox()
 		sending := t.Begin("the producer", func(ctx context.Context) error {
 			for _, body := range numbered("", 30) {
-				if m := text(body); p.Send(ctx, m) == nil {
-					_ = confirmed.Add(ctx, m)
+				if err := p.Send(ctx, text(body)); !errors.Is(err, jms.ErrInDoubt) && !errors.Is(err, jms.ErrConnectionLost) {
+					t.OK(err)
+					t.OK(confirmed.Add(ctx, text(body)))
 				}
 			}
 			return nil

@@ -107,7 +107,8 @@ var temporaries = []Case{{
 		var reply *jms.Message
 		call := t.Begin("Request", func(ctx context.Context) (err error) {
 			reply, err = conn.Request(ctx, responder.From, text("question"))
-			return err
+			t.OK(err)
+			return nil
 		})
 		call.Blocked("there was a reply")
 		request := responder.Want("question")
