@@ -1,7 +1,6 @@
 package jms
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,14 +16,15 @@ import (
 //
 // Nil means that the broker has applied it. For a message from before a lost
 // connection it gives [ErrConnectionLost], settles nothing, and the message comes
-// again. After [ErrInDoubt] the message may or may not come again.
+// again; nor does the Ack of a later message cover it. After [ErrInDoubt] the
+// message may or may not come again.
 func (m *Message) Ack(ctx context.Context) error {
 	return failed("acknowledge", m.withSession(ctx, func(s *Session, h *held) error {
 		var list []*held
 		switch {
 		case s.mode != ClientAck && s.mode != IndividualAck:
 			return nil
-		case s.mode == IndividualAck && (h.state == settled || h.state == leaving) && h.acked:
+		case h.acked && (s.mode == IndividualAck || h.state == lost):
 			return s.awaitSettled(ctx, h)
 		case h.state == lost || h.feed.line != s.liveLine():
 			return errTakenBack
@@ -67,7 +67,7 @@ func (m *Message) Retry(ctx context.Context, after time.Duration) error {
 
 // Reject, in [IndividualAck] mode, dead-letters this message now, for the given
 // reason. If the dead-letter queue refuses it, Reject says so, and the session
-// keeps the message and goes on trying.
+// keeps the message and goes on trying, or gives it back if its consumer has closed.
 func (m *Message) Reject(ctx context.Context, reason error) error {
 	return failed("reject", m.withSession(ctx, func(s *Session, h *held) error {
 		if err := m.checkIndividual(); err != nil {
@@ -84,10 +84,10 @@ func (m *Message) Reject(ctx context.Context, reason error) error {
 		if err := s.awaitRest(ctx, []*held{h}); err != nil {
 			return as(ErrInDoubt, err)
 		}
-		if h.state == settled {
-			return nil
+		if h.buryErr == nil && h.state == lost {
+			return as(ErrInDoubt, ErrConnectionLost)
 		}
-		return cmp.Or(h.buryErr, errTakenBack)
+		return h.buryErr
 	}))
 }
 
@@ -151,10 +151,9 @@ func (s *Session) acknowledge(ctx context.Context, list []*held) error {
 	var result error
 	finished := false
 	s.conn.crew.run(func() {
-		err := s.settle(driver.Accepted, list, true)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		result, finished = err, true
+		result, finished = s.settle(driver.Accepted, list, true), true
 		s.changed.fire()
 	})
 	if err := s.changed.until(ctx, &s.mu, func() bool { return finished }); err != nil {

@@ -204,11 +204,11 @@ func (c *Conn) Close(ctx context.Context) error {
 	mark := c.events.mark()
 	c.mu.Lock()
 	first := !c.closing
-	c.closing = true
-	c.mu.Unlock()
 	if first {
+		c.closing = true
 		c.crew.run(c.shutdown)
 	}
+	c.mu.Unlock()
 	if err := c.crew.wait(ctx); err != nil && !isClosed(c.finished) {
 		c.abandon()
 		grace, cancel := context.WithTimeout(context.Background(), hangUpGrace)

@@ -56,6 +56,9 @@ func (s *Session) newConsumer(ctx context.Context, from Destination, config cons
 	s.readers = append(s.readers, r)
 	if err := r.open(ctx); err != nil {
 		r.retire()
+		if !r.opened { // It ends with no call of the driver, and frees its claim.
+			s.changed.always(&s.mu, func() bool { return r.phase == ended })
+		}
 		return nil, err
 	}
 	return c, nil

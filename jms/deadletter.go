@@ -66,6 +66,7 @@ func (s *Session) condemn(h *held) {
 			}
 		}
 		b.running = false
+		s.changed.fire()
 	})
 }
 
@@ -76,18 +77,19 @@ func (s *Session) bury(b burial) {
 	r := h.feed.reader
 	outcome := driver.Rejected
 	var err error
-	s.mu.Unlock()
 	if !b.to.IsZero() {
+		s.mu.Unlock()
 		outcome, err = driver.Accepted, s.sendDeadLetter(b)
+		s.mu.Lock()
 	}
 	if err == nil {
 		// The event goes out while the message is still the session's, so that
 		// it comes before the end of a Close.
 		s.conn.events.about(EventDeadLettered, b.reason, h.Message)
 		_ = s.settle(outcome, []*held{h}, true) // If this fails, the message comes again.
+		return
 	}
-	s.mu.Lock()
-	if s.liveLine(); err == nil || h.state != condemned {
+	if s.liveLine(); h.state != condemned {
 		return
 	}
 	h.buryErr = failedOn("dead-letter "+h.Message.ID+" to", b.to, err)
@@ -95,7 +97,7 @@ func (s *Session) bury(b burial) {
 	if r.phase == reading {
 		r.setAside(h, reburyWait, func() { s.condemn(h) })
 	} else {
-		r.giveBack(h)
+		r.putBack(h)
 		s.doChores()
 	}
 }

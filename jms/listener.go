@@ -162,8 +162,6 @@ func (s *Session) afterHandler(l *listener, h *held, handover int, result error)
 		s.ackLazily(h)
 	default:
 		r.move(h, leaving)
-		s.mu.Unlock()
-		defer s.mu.Lock()
 		return failed("acknowledge", s.settle(driver.Accepted, []*held{h}, false))
 	}
 	if l.serves {

@@ -16,6 +16,7 @@ type outgoing struct {
 	// The session's mutex guards the rest.
 	callback  func(context.Context, error)
 	awaited   bool // the sender's call reports the outcome
+	abandoned bool // but it stopped waiting
 	withdrawn bool // the sender's call has reported a failure, so no callback is due
 	finished  bool
 	err       error
@@ -89,10 +90,10 @@ func (o *outgoing) Done(err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err != nil && !o.awaited {
+	if err != nil && (!o.awaited || o.abandoned) {
 		err = failedOn("send "+o.message.ID+" to", Destination{o.message.Destination}, err)
 		s.outbox.unflushed.add(err)
-		if o.callback == nil {
+		if o.callback == nil && !o.abandoned {
 			s.outbox.untold.add(err)
 			s.conn.events.about(EventSendFailed, err, &o.message)
 		}
@@ -125,6 +126,7 @@ func (o *outgoing) await(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := o.wake.until(ctx, &s.mu, func() bool { return o.finished }); err != nil {
+		o.abandoned = true
 		return as(ErrInDoubt, err)
 	}
 	return o.err
@@ -200,8 +202,8 @@ func (s *Session) refuseCallback(ctx context.Context) error {
 
 // Flush waits until the broker has answered every earlier send of the session,
 // and their callbacks have returned. It returns the failures, since the last
-// Flush, of the sends that did not wait. Sends in a transaction are not flushed:
-// they leave with the commit.
+// Flush, of the sends that did not wait or whose context ended their wait. Sends
+// in a transaction are not flushed: they leave with the commit.
 func (s *Session) Flush(ctx context.Context) error {
 	if err := s.refuseCallback(ctx); err != nil {
 		return failed("flush", err)

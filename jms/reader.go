@@ -239,6 +239,17 @@ func (r *reader) retire() {
 	})
 }
 
+// putBack makes h available again: here, or at the broker if the consumer has
+// closed. A retiring reader keeps it until the flow has stopped, or the broker
+// would deliver it straight back.
+func (r *reader) putBack(h *held) {
+	if r.phase <= retiring {
+		r.move(h, waiting)
+	} else {
+		r.giveBack(h)
+	}
+}
+
 // giveBack returns h to the broker.
 func (r *reader) giveBack(h *held) {
 	if h.handovers > 0 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/polyjms/polyjms/jms/driver"
@@ -41,37 +42,43 @@ func (c *Consumer) intercepted(ctx context.Context, wait bool) (*Message, error)
 }
 
 func (c *Consumer) receive(ctx context.Context, wait bool) (*Message, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
 	s, r := c.session, c.reader
 	s.mu.Lock()
 	r.askers++
-	h, err := c.next(ctx, wait)
+	h, handover, err := c.handOver(ctx, wait)
 	r.askers--
-	if err != nil {
-		r.withdraw()
-		s.mu.Unlock()
-		if errors.Is(err, ErrNoMessage) || errors.Is(err, ctx.Err()) {
-			return nil, err
-		}
-		return nil, failedOn("receive from", r.from(), err)
-	}
-	handover := h.handovers
-	switch s.mode {
-	case AutoAck:
-		r.move(h, leaving)
-	case DupsOKAck:
-		s.ackLazily(h)
-	}
-	r.refill(false)
+	r.withdraw()
 	s.mu.Unlock()
-	if s.mode == AutoAck {
-		if err := s.ackReceived(ctx, h); err != nil {
-			return nil, err
+	switch {
+	case err == nil:
+		return h.message(handover), nil
+	case errors.Is(err, ErrNoMessage) || errors.Is(err, ctx.Err()):
+		return nil, err
+	}
+	return nil, failedOn("receive from", r.from(), err)
+}
+
+// handOver takes the next message, and acknowledges it if the mode says so.
+// It needs the session's mutex, and releases it while it waits.
+func (c *Consumer) handOver(ctx context.Context, wait bool) (h *held, handover int, err error) {
+	s, r := c.session, c.reader
+	for ctx.Err() == nil {
+		if h, err = c.next(ctx, wait); err != nil {
+			return nil, 0, err
+		}
+		handover = h.handovers
+		switch s.mode {
+		case AutoAck:
+			r.move(h, leaving)
+		case DupsOKAck:
+			s.ackLazily(h)
+		}
+		r.refill(false)
+		if s.mode != AutoAck || s.ackReceived(ctx, h) {
+			return h, handover, nil
 		}
 	}
-	return h.message(handover), nil
+	return nil, 0, ctx.Err()
 }
 
 // next needs the session's mutex, and releases it while it waits.
@@ -205,36 +212,42 @@ func (r *reader) drain(ctx context.Context) (answered bool, err error) {
 		if r.window.prefetch != adaptive {
 			r.refill(false)
 		}
+		r.withdraw() // The caller may have given up.
 	})
 	err = s.changed.until(ctx, &s.mu, func() bool { return finished || r.phase != reading || s.halted })
 	return r.feed == f && !f.line.dead(), err
 }
 
-// withdraw takes back the request of a receive that ended empty-handed, on a
-// consumer that fetches nothing ahead. It needs the session's mutex.
+// unasked reports whether nobody wants a message from a consumer that fetches
+// nothing ahead. It needs the session's mutex.
+func (r *reader) unasked() bool {
+	return r.window.prefetch == 0 && r.askers == 0 && r.phase == reading && r.consumer.listener == nil
+}
+
+// withdraw takes back what is left of the requests of receives that have ended,
+// if the consumer fetches nothing ahead. It needs the session's mutex.
 func (r *reader) withdraw() {
 	s, f := r.session, r.feed
-	unasked := func() bool {
-		return r.window.prefetch == 0 && r.askers == 0 && r.phase == reading && r.consumer.listener == nil && r.feed == f
-	}
-	if f == nil || !unasked() || f.credit == 0 && !f.busy && r.ledger.count[waiting] == 0 {
+	if f == nil || !r.unasked() || f.credit == 0 && !f.busy && r.ledger.count[waiting] == 0 {
 		return
 	}
 	s.conn.crew.run(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.changed.always(&s.mu, func() bool { return !f.busy })
-		if unasked() && f.credit > 0 {
+		if r.feed == f && r.unasked() && f.credit > 0 {
 			f.control(f.consumer.Stop)
 		}
-		if !unasked() {
+		if r.feed != f || !r.unasked() {
 			return
 		}
-		for _, h := range r.ledger.appendIn(nil, waiting) {
-			if h.handovers == 0 {
-				r.giveBack(h)
-			}
+		unseen := slices.DeleteFunc(r.ledger.appendIn(nil, waiting), func(h *held) bool { return h.handovers > 0 })
+		if len(unseen) == 0 {
+			return
 		}
-		s.doChores()
+		moveAll(unseen, leaving)
+		f.busy = true // No credit until they are back in their places, or others would overtake them.
+		_ = s.settle(driver.Released, unseen, true)
+		f.rest()
 	})
 }

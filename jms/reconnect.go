@@ -75,7 +75,7 @@ func (l *link) endedBy(ctx context.Context, err error) bool {
 	if !errors.Is(err, ErrConnectionLost) || errors.Is(err, ErrInDoubt) {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := context.WithTimeout(ctx, explanationWait)
 	defer cancel()
 	return await(ctx, l.ctx.Done()) == nil || l.dead()
 }

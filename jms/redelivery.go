@@ -93,15 +93,12 @@ func (r *reader) fail(h *held, cause error) {
 	if cause != nil {
 		h.cause = cause
 	}
-	switch {
-	case r.exhausted(h) || isPermanent(cause) && r.canBury():
+	if r.exhausted(h) || isPermanent(cause) && r.canBury() {
 		r.session.condemn(h)
-	case r.phase != reading:
-		r.giveBack(h)
-	default:
-		h.notBefore = time.Now().Add(r.policy.delay(h.seen()))
-		r.move(h, waiting)
+		return
 	}
+	h.notBefore = time.Now().Add(r.policy.delay(h.seen()))
+	r.putBack(h)
 }
 
 // failAll fails the deliveries of a session.

@@ -35,7 +35,8 @@ func (c *Conn) Request(ctx context.Context, to Destination, m *Message, opts ...
 		return err
 	}
 	// The send waits in every mode, so that its failure is not mistaken for silence.
-	if err := r.session.send(ctx, sendCall{to: to, m: m, adjust: adjust, sync: true}, opts); err != nil {
+	call := sendCall{to: to, m: m, adjust: adjust, sync: true, via: func(used *link) { l = used }}
+	if err := r.session.send(ctx, call, opts); err != nil {
 		return nil, err
 	}
 	select {

@@ -34,6 +34,7 @@ type sendCall struct {
 
 	reply  bool                        // the requester may have gone
 	adjust func(*driver.Message) error // has the last word on the copy
+	via    func(*link)                 // learns the link of each attempt
 }
 
 func (s *Session) send(ctx context.Context, call sendCall, opts []SendOption) (err error) {
@@ -67,7 +68,7 @@ func (s *Session) sendNow(ctx context.Context, call *sendCall) error {
 	case s.mode == Transacted:
 		err = s.enlist(ctx, o)
 	default:
-		err = s.transmit(ctx, o)
+		err = s.transmit(ctx, o, call.via)
 	}
 	return failedOn("send to", call.to, err)
 }
@@ -110,7 +111,7 @@ func (s *Session) prepare(ctx context.Context, call *sendCall) (*outgoing, error
 
 // transmit sends o outside a transaction, and again on the next link only if it
 // surely never left.
-func (s *Session) transmit(ctx context.Context, o *outgoing) error {
+func (s *Session) transmit(ctx context.Context, o *outgoing, via func(*link)) error {
 	for {
 		s.mu.Lock()
 		err := s.awaitRoom(ctx, o)
@@ -126,6 +127,9 @@ func (s *Session) transmit(ctx context.Context, o *outgoing) error {
 		awaited := o.awaited
 		s.mu.Unlock()
 
+		if via != nil {
+			via(ln.link)
+		}
 		if err = ln.session.Send(ctx, s.conn.addressed(&o.message), o); err != nil {
 			err = o.withdraw(err)
 		} else if awaited {

@@ -58,6 +58,7 @@ type Session struct {
 	closing  bool
 	closed   bool
 	readers  []*reader
+	visitors int // calls of onLine that are with the driver
 	outbox   outbox
 	tx       transaction
 	chores   chores
@@ -143,11 +144,18 @@ func (s *Session) onLine(ctx context.Context, f func(*line) error) error {
 		}
 		s.mu.Lock()
 		ln, err := s.awaitLine(ctx)
-		s.mu.Unlock()
 		if err != nil {
+			s.mu.Unlock()
 			return err
 		}
-		if err := f(ln); !ln.endedBy(ctx, err) {
+		s.visitors++
+		s.mu.Unlock()
+		err = f(ln)
+		s.mu.Lock()
+		s.visitors--
+		s.changed.fire()
+		s.mu.Unlock()
+		if !ln.endedBy(ctx, err) {
 			return err
 		}
 	}
@@ -278,7 +286,14 @@ func (s *Session) shutdown() {
 		r.retire()
 	}
 	s.failHanded(nil)
-	s.changed.always(&s.mu, func() bool { return len(s.readers) == 0 && s.tx.committing == 0 })
+	s.changed.always(&s.mu, func() bool {
+		return len(s.readers)+s.tx.committing+s.visitors == 0 && !s.burials.running
+	})
+	_ = s.takeTurn(context.Background()) // A Settle outlasts deliveries that are revoked under it.
+	s.endTurn()
+	if s.chores.timer != nil {
+		s.chores.timer.Stop()
+	}
 	ln, late := s.liveLine(), s.outbox.untold.take()
 	s.mu.Unlock()
 

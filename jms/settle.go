@@ -11,12 +11,15 @@ import (
 )
 
 // takeTurn waits until no other Settle or Commit of the session is running.
+// It needs s.mu, and releases it while it waits.
 func (s *Session) takeTurn(ctx context.Context) error {
 	select {
 	case s.turn <- struct{}{}:
 		return nil
 	default:
 	}
+	s.mu.Unlock()
+	defer s.mu.Lock()
 	select {
 	case s.turn <- struct{}{}:
 		return nil
@@ -28,31 +31,19 @@ func (s *Session) takeTurn(ctx context.Context) error {
 func (s *Session) endTurn() { <-s.turn }
 
 // settle gives the driver the outcome of deliveries that are leaving, and
-// returns an error unless it took them all. None is leaving afterwards.
-func (s *Session) settle(outcome driver.Outcome, list []*held, confirm bool) error {
-	s.turn <- struct{}{}
+// returns an error unless it took them all. None is leaving afterwards. It needs
+// s.mu, and releases it meanwhile.
+func (s *Session) settle(outcome driver.Outcome, list []*held, confirm bool) (err error) {
+	_ = s.takeTurn(context.Background())
 	defer s.endTurn()
-	return s.settleInTurn(outcome, list, confirm)
-}
-
-func (s *Session) settleInTurn(outcome driver.Outcome, list []*held, confirm bool) error {
-	s.mu.Lock()
 	ln, whole := s.ownedTags(list)
-	s.mu.Unlock()
-	if ln == nil {
-		return errTakenBack
+	for ; ln != nil; ln, _ = s.ownedTags(list) { // again after a revocation, with the rest
+		s.mu.Unlock()
+		result := ln.session.Settle(ln.ctx, outcome, s.tags, confirm)
+		s.mu.Lock()
+		err = cmp.Or(err, s.conclude(ln.ctx, ln, list, result))
 	}
-	err := ln.session.Settle(ln.ctx, outcome, s.tags, confirm)
-	if errors.Is(err, ErrConnectionLost) && len(s.tags) > 1 && !ln.dead() {
-		// One of them was revoked, and the driver has settled none.
-		half := len(list) / 2
-		_ = s.settleInTurn(outcome, list[:half], confirm)
-		_ = s.settleInTurn(outcome, list[half:], confirm)
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err = s.conclude(ln, list, err); err == nil && !whole {
+	if err == nil && !whole {
 		return errTakenBack
 	}
 	return err
@@ -71,21 +62,36 @@ func (s *Session) ownedTags(list []*held) (ln *line, whole bool) {
 	return ln, len(s.tags) == len(list)
 }
 
-// conclude records the result of a Settle. If that failed for no known reason,
-// only the end of the link makes sure that the messages come again. It needs s.mu.
-func (s *Session) conclude(ln *line, list []*held, err error) error {
+// explanationWait is how long a driver may take, after a call has failed with
+// [ErrConnectionLost], to end its connection or to revoke a delivery.
+const explanationWait = time.Second
+
+// conclude records the result of a Settle of s.tags, which are those of list.
+// If it failed for any reason but a revocation, only the end of the link makes
+// sure that the messages come again. It needs the turn and s.mu, and releases
+// the mutex while it waits.
+func (s *Session) conclude(ctx context.Context, ln *line, list []*held, err error) error {
 	if err == nil {
 		moveAll(list, settled)
 		return nil
 	}
-	moveAll(list, lost)
-	if !errors.Is(err, ErrConnectionLost) {
+	tried := len(s.tags)
+	explained := func() bool {
+		s.ownedTags(list)
+		return len(s.tags) < tried || ln.dead()
+	}
+	if errors.Is(err, ErrConnectionLost) {
+		ctx, cancel := context.WithTimeout(ctx, explanationWait)
+		defer cancel()
+		if s.changed.until(ctx, &s.mu, explained) == nil && !ln.dead() {
+			return as(ErrInDoubt, err)
+		}
+	}
+	if !ln.dead() {
 		ln.drop(failed("settle", err))
 	}
-	if ln.dead() {
-		err = as(ErrInDoubt, as(ErrConnectionLost, err))
-	}
-	return err
+	moveAll(list, lost)
+	return as(ErrInDoubt, as(ErrConnectionLost, err))
 }
 
 func moveAll(list []*held, to state) {
@@ -94,32 +100,30 @@ func moveAll(list []*held, to state) {
 	}
 }
 
-// ackReceived acknowledges the message that an auto-mode receive is about to
-// return. If ctx ends first, the message is put back as if never taken. Any other
-// failure is no reason to withhold it, as the broker may have dropped its copy.
-func (s *Session) ackReceived(ctx context.Context, h *held) error {
-	r, ln := h.feed.reader, h.feed.line
-	err := s.takeTurn(ctx)
-	if err == nil {
-		s.tags = append(s.tags[:0], h.Tag)
-		err = ln.session.Settle(ctx, driver.Accepted, s.tags, false)
-		s.endTurn()
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err == nil || !errors.Is(err, ctx.Err()) {
-		_ = s.conclude(ln, []*held{h}, err)
-		return nil
+// ackReceived acknowledges the message that an auto-mode receive has taken, and
+// reports whether to return it. It does so unless the broker surely still has the
+// message: it was lost first, or ctx ended and it is put back as if never taken.
+// It needs s.mu, and releases it meanwhile.
+func (s *Session) ackReceived(ctx context.Context, h *held) bool {
+	list := []*held{h}
+	if s.takeTurn(ctx) == nil {
+		defer s.endTurn()
+		ln, _ := s.ownedTags(list)
+		if ln == nil {
+			return false
+		}
+		s.mu.Unlock()
+		err := ln.session.Settle(ctx, driver.Accepted, s.tags, false)
+		s.mu.Lock()
+		if err == nil || !errors.Is(err, ctx.Err()) || errors.Is(err, ErrConnectionLost) {
+			_ = s.conclude(ctx, ln, list, err)
+			return true
+		}
 	}
 	h.handovers--
-	if r.phase == reading {
-		r.move(h, waiting)
-		r.withdraw()
-	} else {
-		r.giveBack(h)
-		s.doChores()
-	}
-	return ctx.Err()
+	h.feed.reader.putBack(h)
+	s.doChores()
+	return false
 }
 
 // chores are settlements that no caller waits for. The session's mutex guards them.
@@ -185,16 +189,15 @@ func (s *Session) doChores() {
 			lists := c.lists
 			c.again = false
 			clear(c.lists[:])
-			s.mu.Unlock()
 			for outcome, list := range lists {
 				s.settleChores(driver.Outcome(outcome), list)
 			}
-			s.mu.Lock()
 		}
 		c.running = false
 	})
 }
 
+// settleChores needs s.mu, and releases it meanwhile.
 func (s *Session) settleChores(outcome driver.Outcome, list []*held) {
 	if len(list) == 0 {
 		return

@@ -98,9 +98,7 @@ func (s *Session) commit(ctx context.Context) error {
 		ln, err = s.awaitLine(ctx)
 	}
 	if err == nil {
-		s.mu.Unlock()
 		err = s.takeTurn(ctx)
-		s.mu.Lock()
 	}
 	var result error
 	if err != nil {

@@ -118,20 +118,24 @@ func (c *conn) Close(ctx context.Context) error {
 	return err
 }
 
-// catchUp does what a stall kept from happening.
+// catchUp makes the deliveries that a stall held up.
 func (c *conn) catchUp() {
 	if c.silence != nil {
 		c.silence.Stop()
 	}
-	for _, s := range c.inFlight {
-		s.receipt.Done(c.broker.publish(s.message))
-	}
-	c.inFlight = nil
 	for s := range c.sessions {
 		for consumer := range s.consumers {
 			consumer.pull()
 		}
 	}
+}
+
+// land publishes what was sent during a stall.
+func (c *conn) land() {
+	for _, s := range c.inFlight {
+		s.receipt.Done(c.broker.publish(s.message))
+	}
+	c.inFlight = nil
 }
 
 func (c *conn) end(cause error) {

@@ -101,9 +101,12 @@ func (l *Link) resume() {
 	}
 	close(l.resumed)
 	l.resumed = nil
-	for c := range l.broker.conns {
-		if c.link == l {
-			c.catchUp()
+	// Deliveries come first, so that no send overtakes a message that is waiting.
+	for _, step := range []func(*conn){(*conn).catchUp, (*conn).land} {
+		for c := range l.broker.conns {
+			if c.link == l {
+				step(c)
+			}
 		}
 	}
 }

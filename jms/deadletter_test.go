@@ -1,0 +1,92 @@
+package jms_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/polyjms/polyjms/jms"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func TestRefusedDeadLetterIsKeptAndTriedAgain(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a", "b")
+		s, c := r.consume(jms.IndividualAck)
+		r.once("Send", refuse(driver.ErrSecurity))
+		r.is(r.expect(c, "a").Reject(r.ctx, errBoom), jms.ErrSecurity)
+		check(r.expect(c, "b").Ack(r.ctx))
+		r.holds(dlq)
+		time.Sleep(time.Minute)
+		check(s.Close(r.ctx))
+		r.holds(dlq, "a")
+		r.holds(inbox)
+	})
+}
+
+func TestRejectReportsARefusalAfterItsConsumerClosed(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a")
+		_, c := r.consume(jms.IndividualAck)
+		m := r.expect(c, "a")
+		check(c.Close(r.ctx))
+		r.always("Send", refuse(driver.ErrSecurity))
+		r.is(m.Reject(r.ctx, errBoom), jms.ErrSecurity)
+		r.holds(dlq)
+		r.holds(inbox, "a")
+	})
+}
+
+func TestRejectCutShortIsInDoubt(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a")
+		_, c := r.consume(jms.IndividualAck)
+		r.once("Settle", r.loseAnswer)
+		r.is(r.expect(c, "a").Reject(r.ctx, errBoom), jms.ErrInDoubt)
+		time.Sleep(time.Second)
+		r.holds(dlq, "a")
+		r.holds(inbox)
+	})
+}
+
+func TestUnconfirmedDeadLetterIsNotAcknowledged(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a")
+		_, c := r.consume(jms.AutoAck)
+		r.once("Send", func(call func() error) error {
+			r.link.Stall()
+			defer r.link.Cut()
+			return call()
+		})
+		check(c.Listen(func(context.Context, *jms.Message) error { return jms.Permanent(errBoom) }))
+		time.Sleep(time.Minute)
+		r.holds(dlq, "a")
+		if n := r.count(jms.EventDeadLettered); n != 1 {
+			r.t.Errorf("%d events say so", n)
+		}
+	})
+}
+
+func TestUndecodableMessageIsDeadLetteredAndReadableThere(t *testing.T) {
+	withRig(t, func(r *rig) {
+		check(r.direct.Send(r.ctx, inbox, &jms.Message{Type: "garbled", Body: jms.Text("a")}))
+		r.put("b")
+		s, c := r.consume(jms.AutoAck, jms.WithPrefetch(0))
+		r.expect(c, "b")
+		r.expect(must(s.NewConsumer(r.ctx, dlq)), "a")
+	})
+}
+
+func TestCloseWaitsForTheDeadLetterOfARevokedMessage(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a")
+		s, c := r.consume(jms.IndividualAck, jms.WithPrefetch(0))
+		r.once("Send", slow(10*time.Second))
+		r.is(r.expect(c, "a").Reject(r.within(time.Second), errBoom), jms.ErrInDoubt)
+		synctest.Wait()
+		r.consumer(0).revoke(1)
+		check(s.Close(r.ctx))
+		r.holds(inbox, "a")
+	})
+}
