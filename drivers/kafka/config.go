@@ -43,9 +43,9 @@ type Config struct {
 	// creates. The default is the broker's.
 	Replicas int
 
-	// Lease (lease) is how long another process has to show that it lives before
-	// this one takes away its managed messages or its client id. The default is
-	// 10 seconds.
+	// Lease (lease) is how long this connection has to show that it lives, when
+	// asked, before others take its managed messages or its client id. The default
+	// is 10 seconds.
 	Lease time.Duration
 
 	// NoTrim (trim=false) keeps this connection from deleting consumed messages.

@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"context"
+	"os"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -10,7 +11,12 @@ import (
 	"github.com/polyjms/polyjms/internal/brokertest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if args := os.Getenv(moverEnv); args != "" {
+		runMover(args)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 func TestConformance(t *testing.T)       { conform(t, brokerURL(t)) }
 func TestConformanceNative(t *testing.T) { conform(t, brokerURL(t, "destinations=native")) }

@@ -129,6 +129,8 @@ func (c *conn) Close(ctx context.Context) error {
 	}
 	lost := c.Err() != nil
 	c.client.Close()
+	_ = c.openingRegistry.enter(context.Background()) // a call that is opening it ends with the client
+	c.openingRegistry.leave()
 	c.wg.Wait()
 	c.transactors.abandon()
 	if err := failures.ErrorOrNil(); err != nil && !lost {

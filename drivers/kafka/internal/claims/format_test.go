@@ -14,7 +14,7 @@ import (
 
 // goldenSnapshot is the state that testdata/v1.jsonl leads to, with one more
 // acknowledgement in a transaction. Brokers hold such data: neither may change.
-const goldenSnapshot = `{"next":21,"owners":{"a":20,"c":11},"state":{"created":true,"resets":1,"trimmed":4,` +
+const goldenSnapshot = `{"next":21,"owners":{"a":{"last":20},"c":{"last":11,"lease":10000}},"state":{"created":true,"resets":1,"trimmed":4,` +
 	`"groups":{"S":{"done":[[0,5],[10,12]],"held":{"7":"a","9":"a"},"locked":{"9":1},"returns":{"5":{"failed":1},"8":{"lost":1}},` +
 	`"waiters":[{"owner":"c","line":"f3"}]}},"dropped":["T"],"pins":{"c":4},"txns":{"77":[{"group":"S","spans":[[9,10]]}]}}}`
 

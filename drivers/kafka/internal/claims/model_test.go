@@ -348,7 +348,7 @@ func (w *world) check(t *rapid.T) {
 			t.Fatalf("message %d was trimmed unconsumed", at)
 		}
 	}
-	if !maps.Equal(w.state.Owners, w.last) {
+	if !maps.EqualFunc(w.state.Owners, w.last, func(p replica.Presence, last int64) bool { return p.Last == last }) {
 		t.Fatalf("owners are %v, want %v", w.state.Owners, w.last)
 	}
 }

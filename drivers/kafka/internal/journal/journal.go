@@ -37,7 +37,8 @@ type Env struct {
 	Client   *kafkawire.Client
 	Producer *kafkawire.Producer
 
-	// Lease is how long another owner has to answer a probe.
+	// Lease is how long peers give this owner to answer a probe. It also sets
+	// the pace of its chores.
 	Lease time.Duration
 
 	// Warn reports harm outside any call. It does not block.
@@ -86,6 +87,7 @@ type Journal[C, R any, M replica.Machine[C, R]] struct {
 	mu      sync.Mutex // guards the fields below, and keeps writes in order
 	seq     int64
 	pending map[int64]*Pending[R]
+	last    *Pending[R] // outside transactions
 }
 
 // Open reads the log from its latest snapshot to its end, and follows it until

@@ -9,8 +9,8 @@ import (
 )
 
 // Nobody writes to show that it lives unless it is asked. An owner that has been
-// silent for a while is probed by a peer, and evicted if it writes nothing for a
-// lease after that, by the peer's monotonic clock. A wrong guess costs
+// silent for a while is probed by a peer, and evicted if it then writes nothing
+// for the lease that it named, by the peer's monotonic clock. A wrong guess costs
 // redeliveries and never safety: the machine ignores what an evicted owner says
 // about the things that it held.
 const (
@@ -64,24 +64,24 @@ func (j *Journal[C, R, M]) checkPeers() {
 	j.cfg.Monitor.Lock()
 	defer j.cfg.Monitor.Unlock()
 	var holders map[replica.Owner]bool
-	for o := range j.state.Owners {
+	for o, presence := range j.state.Owners {
 		if o == j.owner {
 			continue
 		}
 		if holders == nil && j.cfg.Holders != nil {
 			holders = j.cfg.Holders(j.machine)
 		}
+		passed := func(since time.Time, leases float64) bool {
+			return float64(time.Since(since).Milliseconds()) >= float64(presence.Lease)*leases
+		}
 		switch p := j.peer(o); {
-		case Ended(o), !p.probed.IsZero() && time.Since(p.probed) >= j.cfg.Lease:
+		case Ended(o), !p.probed.IsZero() && passed(p.probed, 1):
 			j.expire(o)
-		case holders[o] && j.silent(p.heard, holderPatience), j.silent(p.heard, otherPatience) && j.silent(j.opened, otherPatience):
+		case holders[o] && passed(p.heard, holderPatience*j.jitter),
+			passed(p.heard, otherPatience*j.jitter) && passed(j.opened, otherPatience*j.jitter):
 			j.probe(o)
 		}
 	}
-}
-
-func (j *Journal[C, R, M]) silent(since time.Time, leases float64) bool {
-	return time.Since(since).Seconds() >= j.cfg.Lease.Seconds()*leases*j.jitter
 }
 
 func (j *Journal[C, R, M]) probe(o replica.Owner) {
@@ -94,7 +94,7 @@ func (j *Journal[C, R, M]) probe(o replica.Owner) {
 func (j *Journal[C, R, M]) expire(o replica.Owner) {
 	if p := j.peer(o); !p.expiring {
 		p.expiring = true
-		j.write(replica.Record[C]{Expire: &replica.Expiry{Owner: o, Last: j.state.Owners[o]}})
+		j.write(replica.Record[C]{Expire: &replica.Expiry{Owner: o, Last: j.state.Owners[o].Last}})
 	}
 }
 

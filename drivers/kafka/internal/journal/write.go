@@ -48,6 +48,18 @@ func (j *Journal[C, R, M]) Submit(c C) *Pending[R] {
 	return j.write(replica.Record[C]{Do: &c})
 }
 
+// Flush waits until the machine has applied every command submitted so far.
+func (j *Journal[C, R, M]) Flush(ctx context.Context) error {
+	j.mu.Lock()
+	last := j.last
+	j.mu.Unlock()
+	if last == nil {
+		return nil
+	}
+	_, err := last.Wait(ctx)
+	return err
+}
+
 // SubmitIn writes a command as part of an open transaction, and returns its result.
 func (j *Journal[C, R, M]) SubmitIn(ctx context.Context, tx *kafkawire.Transactor, c C) (result R, err error) {
 	r := replica.Record[C]{Do: &c}
@@ -72,6 +84,7 @@ func (j *Journal[C, R, M]) write(r replica.Record[C]) *Pending[R] {
 		return &Pending[R]{life: j.life, done: make(chan struct{})}
 	}
 	p := j.expect(&r)
+	j.last = p
 	j.cfg.Producer.Produce(j.partition, encode(r), func(_ int64, err error) {
 		if err != nil {
 			j.Fail(fmt.Errorf("write to topic %s: %w", j.cfg.Topic, err))
@@ -83,7 +96,7 @@ func (j *Journal[C, R, M]) write(r replica.Record[C]) *Pending[R] {
 // expect signs and numbers r. The caller holds j.mu.
 func (j *Journal[C, R, M]) expect(r *replica.Record[C]) *Pending[R] {
 	j.seq++
-	r.By, r.Seq = j.owner, j.seq
+	r.By, r.Seq, r.Lease = j.owner, j.seq, j.cfg.Lease.Milliseconds()
 	p := &Pending[R]{life: j.life, done: make(chan struct{})}
 	j.pending[r.Seq] = p
 	return p

@@ -209,7 +209,9 @@ func (l *Log) Close(ctx context.Context) error {
 	if l.journal == nil {
 		return nil
 	}
-	l.trim(ctx, trimOnClose)
+	if l.journal.Flush(ctx) == nil {
+		l.trim(ctx, trimOnClose)
+	}
 	if err := l.journal.Close(ctx); !errors.Is(err, driver.ErrInvalidDestination) && !errors.Is(err, journal.ErrEvicted) {
 		return err
 	}
@@ -217,7 +219,9 @@ func (l *Log) Close(ctx context.Context) error {
 }
 
 func (l *Log) abandon() {
+	l.mu.Lock() // so that no view starts after it
 	l.end(errClosed)
+	l.mu.Unlock()
 	if l.journal != nil {
 		l.journal.Abandon()
 	}

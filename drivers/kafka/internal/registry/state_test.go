@@ -12,7 +12,7 @@ import (
 
 // goldenSnapshot is the state that testdata/v1.jsonl leads to. Brokers hold such
 // data: neither may change.
-const goldenSnapshot = `{"next":14,"owners":{"a":13},"state":{"clients":{"billing":"a"},"subscriptions":[` +
+const goldenSnapshot = `{"next":14,"owners":{"a":{"last":13}},"state":{"clients":{"billing":"a"},"subscriptions":[` +
 	`{"id":"S","created":1000,"client":"billing","name":"audit","durable":true,"topic":"orders","selector":"x=1","noLocal":true,"members":{"m1":"a"}}],` +
 	`"ended":[{"id":"T","name":"pool","shared":true,"topic":"events","native":true}],"temporaries":{"polyjms.temp.1":"a","polyjms.temp.2":""}}}`
 

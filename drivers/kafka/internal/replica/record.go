@@ -20,7 +20,8 @@ type Owner string
 type Record[C any] struct {
 	Version int   `json:"v"`
 	By      Owner `json:"by"`
-	Seq     int64 `json:"n,omitempty"` // lets the writer recognise its record
+	Seq     int64 `json:"n,omitempty"`     // lets the writer recognise its record
+	Lease   int64 `json:"lease,omitempty"` // the milliseconds that the writer may take to answer a probe
 
 	Do       *C      `json:"do,omitempty"`
 	Probe    Owner   `json:"probe,omitempty"` // asks that owner to write something

@@ -29,29 +29,35 @@ type State[C, R any] struct {
 	// Next is the offset of the first record not applied.
 	Next int64 `json:"next"`
 
-	// Owners holds the offset of the last record of each owner not evicted.
-	Owners map[Owner]int64 `json:"owners"`
+	// Owners holds those that have written and are not evicted.
+	Owners map[Owner]Presence `json:"owners"`
 
 	Machine Machine[C, R] `json:"state"`
 }
 
+// A Presence is what an owner's last record says of it.
+type Presence struct {
+	Last  int64 `json:"last"` // the record's offset
+	Lease int64 `json:"lease,omitempty"`
+}
+
 // New returns the state of an empty log, given an empty machine.
 func New[C, R any](m Machine[C, R]) *State[C, R] {
-	return &State[C, R]{Owners: map[Owner]int64{}, Machine: m}
+	return &State[C, R]{Owners: map[Owner]Presence{}, Machine: m}
 }
 
 // Apply takes the record at offset. It returns the result of the record's
 // command, if it has one, and the owner that it evicted, if any.
 func (s *State[C, R]) Apply(offset int64, r Record[C], producer int64) (result R, evicted Owner) {
 	s.Next = offset + 1
-	s.Owners[r.By] = offset
+	s.Owners[r.By] = Presence{offset, r.Lease}
 	switch {
 	case r.Do != nil:
 		result = s.Machine.Apply(r.By, *r.Do, producer)
 	case r.Leave:
 		evicted = r.By
 	case r.Expire != nil:
-		if last, ok := s.Owners[r.Expire.Owner]; ok && last == r.Expire.Last {
+		if p, ok := s.Owners[r.Expire.Owner]; ok && p.Last == r.Expire.Last {
 			evicted = r.Expire.Owner
 		}
 	}

@@ -1,0 +1,202 @@
+package kafka_test
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/internal/kafkawire/kafkatest"
+	"github.com/polyjms/polyjms/jms"
+)
+
+func (r *rig) expectNumbers(c *jms.Consumer, from, to int) {
+	r.Helper()
+	for i := from; i < to; i++ {
+		r.expect(c, strconv.Itoa(i))
+	}
+}
+
+func TestBothLogsAreTrimmedAndANewcomerStartsFromASnapshot(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "lease=500ms")
+	q := jms.Queue(r.name())
+	state := q.Name() + ".jms-queue"
+	conn := r.dial()
+	r.fill(conn, q, 400)
+	c := r.consumer(r.session(conn, jms.AutoAck), q)
+	r.expectNumbers(c, 0, 100)
+	stuck := r.session(conn, jms.ClientAck)
+	r.expect(r.consumer(stuck, q), "100")
+	r.check(stuck.Close(r.ctx))
+	stuck = r.session(conn, jms.ClientAck)
+	r.expect(r.consumer(stuck, q), "100")
+	returned := r.offset(state, kafkawire.HighWatermark)
+	r.expectNumbers(c, 101, 398)
+
+	r.eventually("the trimming of the data", func() bool { return r.offset(q.Name(), kafkawire.LogStart) == 100 })
+	r.eventually("the trimming of the state", func() bool { return r.offset(state, kafkawire.LogStart) > returned })
+	r.check(conn.Close(r.ctx))
+
+	c = r.consumer(r.session(r.dial(), jms.AutoAck), q)
+	if m := r.expect(c, "100"); m.DeliveryCount() != 3 {
+		t.Errorf("delivery count %d", m.DeliveryCount())
+	}
+	r.expectNumbers(c, 398, 400)
+	r.expectNone(c)
+	r.eventually("the trimming of the rest", func() bool {
+		return r.offset(q.Name(), kafkawire.LogStart) == r.offset(q.Name(), kafkawire.HighWatermark)
+	})
+}
+
+func TestTrimOnClose(t *testing.T) {
+	t.Parallel()
+	for option, trimmed := range map[string]bool{"trim=true": true, "trim=false": false} {
+		r := newRig(t, option, endlessLease)
+		q := jms.Queue(r.name())
+		conn := r.dial()
+		r.fill(conn, q, 300)
+		r.expectNumbers(r.consumer(r.session(conn, jms.DupsOKAck), q, jms.WithPrefetch(100)), 0, 300)
+		r.check(conn.Close(r.ctx))
+		if start := r.offset(q.Name(), kafkawire.LogStart); (start > 0) != trimmed {
+			t.Errorf("with %s the data starts at %d", option, start)
+		}
+	}
+}
+
+func TestATopicIsKeptForItsSlowestSubscriber(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "lease=1s")
+	topic := jms.Topic(r.name())
+	unlimited := func() bool {
+		settings, err := r.wire.TopicConfig(r.ctx, topic.Name(), "retention.ms")
+		r.check(err)
+		return settings["retention.ms"] == "-1"
+	}
+	slow := r.consumer(r.session(r.dial(), jms.AutoAck), topic)
+	if unlimited() {
+		t.Error("unlimited retention with no durable subscription")
+	}
+	conn := r.dial(jms.WithClientID(kafkatest.Name()))
+	s := r.session(conn, jms.AutoAck)
+	fast := r.consumer(s, topic, jms.WithDurable("fast"), jms.WithSelector("JMSPriority = 4"))
+	r.eventually("unlimited retention", unlimited)
+
+	r.fill(conn, topic, 20)
+	r.expectNumbers(fast, 0, 20)
+	r.expectNumbers(slow, 0, 5)
+	r.eventually("trimming", func() bool { return r.offset(topic.Name(), kafkawire.LogStart) >= 5 })
+	if start := r.offset(topic.Name(), kafkawire.LogStart); start != 5 {
+		t.Fatalf("trimmed to %d", start)
+	}
+	r.expectNumbers(slow, 5, 20)
+
+	r.check(s.Send(r.ctx, topic, &jms.Message{Body: jms.Text("unselected")}, jms.WithPriority(1)))
+	r.expect(slow, "unselected")
+	r.eventually("trimming past what the selector leaves out", func() bool {
+		return r.offset(topic.Name(), kafkawire.LogStart) == r.offset(topic.Name(), kafkawire.HighWatermark)
+	})
+
+	r.check(fast.Close(r.ctx))
+	r.check(s.Unsubscribe(r.ctx, "fast"))
+	r.eventually("the broker's retention", func() bool { return !unlimited() })
+}
+
+func TestMessagesDeletedUnconsumedAreReported(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	q := jms.Queue(r.name())
+	withEvents, await := r.events()
+	s := r.session(r.dial(withEvents), jms.AutoAck)
+	r.send(s, q, "lost", "lost too", "kept")
+	r.check(r.wire.DeleteRecords(r.ctx, kafkawire.TopicPartition{Topic: q.Name()}, 2))
+	r.expect(r.consumer(s, q), "kept")
+	if e := await(jms.EventWarning); !strings.Contains(e.Err.Error(), "deleted before they were consumed") {
+		t.Error(e)
+	}
+}
+
+func TestAConsumerOutlivesTheDeletionOfItsQueue(t *testing.T) {
+	t.Parallel()
+	for name, suffixes := range map[string][]string{"both topics": {"", ".jms-queue"}, "the data topic alone": {""}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			q := jms.Queue(r.name())
+			s := r.session(r.dial(), jms.ClientAck)
+			r.send(s, q, "old")
+			c := r.consumer(s, q)
+			r.check(r.expect(c, "old").Ack(r.ctx))
+			var topics []string
+			for _, suffix := range suffixes {
+				topics = append(topics, q.Name()+suffix)
+			}
+			r.check(r.wire.DeleteTopics(r.ctx, topics...))
+			r.eventually("a new queue", func() bool { return r.exists(q.Name()) })
+			r.send(r.session(r.dial(), jms.AutoAck), q, "new, at an offset that was settled")
+			r.expect(c, "new, at an offset that was settled")
+		})
+	}
+}
+
+func TestACommitCreatesADeletedQueueAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	q := jms.Queue(r.name())
+	s := r.session(r.dial(), jms.Transacted)
+	r.send(s, q, "old")
+	r.check(s.Commit(r.ctx))
+	r.check(r.dial().DeleteDestination(r.ctx, q))
+	r.send(s, q, "new")
+	r.check(s.Commit(r.ctx))
+	r.expect(r.consumer(s, q), "new")
+}
+
+func TestAStateTopicThatCannotBeTrusted(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		spoil func(r *rig, data, state string)
+		want  error
+		says  string
+	}{
+		"a later version": {func(r *rig, _, state string) {
+			r.produce(state, kafkawire.Record{Value: []byte(`{"v":2,"by":"x"}`)})
+		}, jms.ErrNotSupported, "version 2"},
+		"no beginning": {func(r *rig, _, state string) {
+			r.check(r.wire.DeleteRecords(r.ctx, kafkawire.TopicPartition{Topic: state}, 1))
+		}, jms.ErrIllegalState, "no snapshot"},
+		"another's data topic": {func(r *rig, data, _ string) {
+			r.check(r.wire.DeleteTopics(r.ctx, data))
+			_, err := r.wire.CreateTopic(r.ctx, kafkawire.TopicSpec{Name: data, Partitions: 1})
+			r.check(err)
+		}, jms.ErrIllegalState, "replaced"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			q := jms.Queue(r.name())
+			s := r.session(r.dial(), jms.AutoAck)
+			r.send(s, q, "consumed")
+			first := r.consumer(s, q)
+			r.expect(first, "consumed")
+			r.check(s.Close(r.ctx))
+			c.spoil(r, q.Name(), q.Name()+".jms-queue")
+			_, err := r.session(r.dial(), jms.AutoAck).NewConsumer(r.ctx, q)
+			r.refused(err, c.want, c.says)
+		})
+	}
+}
+
+func TestJunkInAStateTopicIsSkipped(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	q := jms.Queue(r.name())
+	withEvents, await := r.events()
+	s := r.session(r.dial(withEvents), jms.AutoAck)
+	r.send(s, q, "order")
+	r.produce(q.Name()+".jms-queue", kafkawire.Record{Value: []byte("typed into the wrong console")})
+	r.expect(r.consumer(s, q), "order")
+	if e := await(jms.EventWarning); !strings.Contains(e.Err.Error(), "not a state record") {
+		t.Error(e)
+	}
+}
