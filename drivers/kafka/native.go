@@ -75,7 +75,7 @@ func (c *conn) subscribeNative(ctx context.Context, src driver.Source, sub *subs
 	}
 	switch {
 	case sub != nil:
-		cfg.Group = subscriptionGroup(*sub)
+		cfg.Group, cfg.Since = subscriptionGroup(*sub), time.UnixMilli(sub.Created)
 	case src.Destination.Topic:
 	case src.Match != nil:
 		return nil, refuseOnNative("a selector on a queue", src.Destination)

@@ -1,0 +1,122 @@
+package group
+
+import (
+	"errors"
+	"math/rand/v2"
+	"reflect"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func TestLedgerAgreesWithAnArray(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const size = 60
+		var model [size + 1]standing
+		var l ledger
+		for range rapid.IntRange(1, 30).Draw(t, "steps") {
+			var changes []change
+			for _, offset := range rapid.SliceOfNDistinct(rapid.Int64Range(0, size/3-1), 0, 5, rapid.ID).Draw(t, "places") {
+				c := change{first: 3*offset + rapid.Int64Range(0, 2).Draw(t, "first"), standing: standing(rapid.IntRange(-1, 2).Draw(t, "standing"))}
+				c.end = rapid.Int64Range(c.first+1, 3*offset+3).Draw(t, "end")
+				changes = append(changes, c)
+				for i := max(c.first, l.base); i < c.end; i++ {
+					model[i] = c.standing
+				}
+			}
+			before, old := l.encode(0), l
+			if l = l.with(changes...); old.encode(0) != before {
+				t.Fatal("with changed its receiver")
+			}
+			stored, lent, err := decodeLedger(l.encode(size + 1))
+			if err != nil || lent != size+1 {
+				t.Fatalf("lent %d, error %v", lent, err)
+			}
+			for offset, want := range model {
+				if got, gotStored := l.at(int64(offset)), stored.at(int64(offset)); got != want || gotStored != want {
+					t.Fatalf("offset %d stands at %d, and %d once stored; want %d", offset, got, gotStored, want)
+				}
+			}
+			if model[l.base] == done {
+				t.Fatalf("the base %d is done", l.base)
+			}
+		}
+	})
+}
+
+var golden = map[kafkawire.Committed]struct {
+	ledger ledger
+	lent   int64
+}{
+	{Offset: 7}: {ledger: ledger{base: 7}},
+	{Offset: 7, Metadata: "polyjms/1 7 12 plain:"}:                {ledger{base: 7}, 12},
+	{Offset: 100, Metadata: "polyjms/1 100 100 plain:AQMCAcgBAA"}: {ledger{100, []run{{101, 2}, {103, 0}, {303, done}}}, 100},
+}
+
+func TestLedgerFormat(t *testing.T) {
+	for stored, want := range golden {
+		if got := want.ledger.encode(want.lent); got != stored {
+			t.Errorf("%+v is stored as %+v, want %+v", want, got, stored)
+		}
+		l, lent, err := decodeLedger(stored)
+		if err != nil || lent != want.lent || l.base != want.ledger.base || len(l.runs) > 0 && !reflect.DeepEqual(l.runs, want.ledger.runs) {
+			t.Errorf("%+v reads as %+v, %d, %v", stored, l, lent, err)
+		}
+	}
+	// The same runs as above, in a stored block of RFC 1951.
+	l, _, err := decodeLedger(kafkawire.Committed{Offset: 100, Metadata: "polyjms/1 100 100 deflate:AQcA+P8BAwIByAEA"})
+	if want := []run{{101, 2}, {103, 0}, {303, done}}; err != nil || !reflect.DeepEqual(l.runs, want) {
+		t.Errorf("deflated runs read as %+v, %v", l, err)
+	}
+}
+
+func TestLedgerOfOtherOrigin(t *testing.T) {
+	for metadata, want := range map[string]error{
+		"consumer-1-a81f":                nil,
+		"polyjms/1 100 100 plain:AQMCAA": nil, // the offset was reset
+		"polyjms/2 anything":             driver.ErrNotSupported,
+		"polyjms/1 7 7":                  driver.ErrFormat,
+		"polyjms/1 7 x plain:":           driver.ErrFormat,
+		"polyjms/1 7 7 plain:AQ":         driver.ErrFormat,
+		"polyjms/1 7 7 deflate:AAAA":     driver.ErrFormat,
+	} {
+		l, lent, err := decodeLedger(kafkawire.Committed{Offset: 7, Metadata: metadata})
+		if !errors.Is(err, want) || err == nil && (l.base != 7 || len(l.runs) > 0 || lent != 0) {
+			t.Errorf("%q reads as %+v, %d, %v; want error %v", metadata, l, lent, err, want)
+		}
+	}
+}
+
+func TestLedgerCapacity(t *testing.T) {
+	for span, want := range map[int64]bool{10_000: true, 40_000: false} {
+		random := rand.New(rand.NewPCG(1, 2))
+		var changes []change
+		for offset := range span {
+			if random.IntN(2) == 0 {
+				changes = append(changes, change{offset, offset + 1, done})
+			}
+		}
+		if got := (ledger{}).with(changes...).fits(); got != want {
+			t.Errorf("a random half of %d records acknowledged: fits is %v", span, got)
+		}
+	}
+}
+
+func FuzzDecodeLedger(f *testing.F) {
+	for stored := range golden {
+		f.Add(stored.Offset, stored.Metadata)
+	}
+	f.Fuzz(func(t *testing.T, offset int64, metadata string) {
+		l, lent, err := decodeLedger(kafkawire.Committed{Offset: max(offset, 0), Metadata: metadata})
+		if err != nil {
+			return
+		}
+		again, _, err := decodeLedger(l.encode(lent))
+		if err != nil || again.encode(lent) != l.encode(lent) {
+			t.Fatalf("%+v comes back as %+v, %v", l, again, err)
+		}
+	})
+}

@@ -1,0 +1,101 @@
+package group
+
+import (
+	"slices"
+	"strconv"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/polyjms/polyjms/internal/kafkawire"
+)
+
+func all(*kafkawire.Record) (int, bool) { return 0, true }
+
+// Whatever is left out, and however the fetches fall, a session's records come
+// in the order sent. Their timestamps are all the same.
+func TestLineupRestoresTheOrderOfARouter(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		logs := make([][]kafkawire.Record, rapid.IntRange(1, trailLimit+1).Draw(t, "partitions"))
+		router := NewRouter(nil, "t", len(logs))
+		var want, got []string
+		for burst, size := range rapid.SliceOfN(rapid.IntRange(1, 3), 1, 40).Draw(t, "bursts") {
+			var places []kafkawire.Position
+			for i := range size {
+				r := kafkawire.Record{Value: []byte(strconv.Itoa(3*burst + i))}
+				to, err := router.Route(t.Context(), &r, false)
+				if err != nil {
+					t.Fatal(err)
+				}
+				r.Offset = int64(len(logs[to.Partition]))
+				logs[to.Partition], places = append(logs[to.Partition], r), append(places, kafkawire.Position{TopicPartition: to, Offset: r.Offset})
+				if rapid.Bool().Draw(t, "wanted") {
+					want = append(want, string(r.Value))
+				}
+			}
+			for _, p := range places {
+				router.Sent(p.TopicPartition, p.Offset)
+			}
+		}
+		lanes := make(lineup, len(logs))
+		for p := range lanes {
+			lanes[p] = new(lane)
+		}
+		for len(got) < len(want) {
+			if p, ok := lanes.pick(); ok {
+				got = append(got, string(lanes[p].pop().record.Value))
+				continue
+			}
+			empty := slices.DeleteFunc(lanes.empty("t"), func(p kafkawire.Position) bool { return int(p.Offset) == len(logs[p.Partition]) })
+			if len(empty) == 0 {
+				t.Fatalf("stuck after %v", got)
+			}
+			from := rapid.SampledFrom(empty).Draw(t, "fetch")
+			next := min(from.Offset+rapid.Int64Range(1, 4).Draw(t, "records"), int64(len(logs[from.Partition])))
+			lanes[from.Partition].add(kafkawire.Fetched{Records: logs[from.Partition][from.Offset:next], Next: next}, func(r *kafkawire.Record) (int, bool) {
+				return 0, slices.Contains(want, string(r.Value))
+			})
+		}
+		if !slices.Equal(got, want) {
+			t.Fatalf("got %v, want %v", got, want)
+		}
+	})
+}
+
+func after(text string) []kafkawire.Header {
+	return []kafkawire.Header{{Key: "jms.after", Value: []byte(text)}}
+}
+
+func FuzzFalseTrailsStallNothing(f *testing.F) {
+	f.Add("1:0", "2:0", "0:0")
+	f.Add("1:99", "7:0,x,-1:3", "2:0,1:0")
+	f.Fuzz(func(t *testing.T, a, b, c string) {
+		var lanes lineup
+		for _, text := range []string{a, b, c} {
+			l := new(lane)
+			l.add(kafkawire.Fetched{Records: []kafkawire.Record{{Headers: after(text)}}, Next: 1, HighWatermark: 1}, all)
+			lanes = append(lanes, l)
+		}
+		for left := 3; left > 0; left-- {
+			p, ok := lanes.pick()
+			for tries := 0; !ok && tries < 3; tries++ {
+				lanes.settleDoubts(lanes.doubtful(), map[int32]int64{0: 1, 1: 1, 2: 1})
+				p, ok = lanes.pick()
+			}
+			if !ok {
+				t.Fatalf("%d records are stuck", left)
+			}
+			lanes[p].pop()
+		}
+	})
+}
+
+func TestTrailFormat(t *testing.T) {
+	marks := trail{{3, 120}, {5, 1}, {4, 87}}
+	if got := string(marks.encode(5)); got != "3:120,4:87" {
+		t.Errorf("encoded as %q", got)
+	}
+	if got := trailOf(&kafkawire.Record{Headers: after("3:120,5:1,4:87")}); !slices.Equal(got, marks) {
+		t.Errorf("read as %v", got)
+	}
+}
