@@ -68,7 +68,8 @@ var sendModes = []Case{{
 		// The send may also have been repeated on the new connection, and then has not failed.
 		err := errors.Join(w.session.Close(t.Ctx), w.session.Conn.Close(t.Ctx))
 		c := t.Consumer(w.queue)
-		t.Eventually("the message or a report of its failure", func() bool {
+		t.Stepf("with neither the message nor a report of its failure")
+		t.Eventually("one of them", func() bool {
 			return err != nil || w.session.Conn.Reported(jms.EventSendFailed) || len(c.Available()) > 0
 		})
 	},
