@@ -56,13 +56,16 @@ type runner struct {
 	unusable error // why there is no env
 	prefix   string
 
-	mu      sync.Mutex // guards report.Leftovers and results
-	report  Report
-	results map[int]Result // by place in the catalogue
+	report Report
+
+	mu        sync.Mutex          // guards the rest while cases run
+	results   map[int]Result      // by place in the catalogue
+	leftovers map[string][]string // names by reason
 }
 
 func newRunner(ctx context.Context, b Backend) *runner {
-	r := &runner{backend: b, prefix: "cf" + strings.ToLower(rand.Text()[:8]), results: map[int]Result{}}
+	r := &runner{backend: b, prefix: "cf" + strings.ToLower(rand.Text()[:8])}
+	r.results, r.leftovers = map[int]Result{}, map[string][]string{}
 	var info driver.Info
 	r.env, info, r.unusable = b.probe(ctx)
 	r.report = Report{Backend: b.label(), Product: info.Product, Version: info.Version}
@@ -102,7 +105,10 @@ func (r *runner) run(ctx context.Context, choose chooser) *Report {
 	for _, place := range slices.Sorted(maps.Keys(r.results)) {
 		r.report.Results = append(r.report.Results, r.results[place])
 	}
-	slices.Sort(r.report.Leftovers)
+	for _, reason := range slices.Sorted(maps.Keys(r.leftovers)) {
+		slices.Sort(r.leftovers[reason])
+		r.report.Leftovers = append(r.report.Leftovers, Leftover{reason, r.leftovers[reason]})
+	}
 	return &r.report
 }
 
@@ -183,7 +189,9 @@ func (r *runner) check(ctx context.Context, c row, restart func() error) (Verdic
 	out := r.env.Run(ctx, rig.Job{Row: c.ID, Prefix: fmt.Sprintf("%s-%d", r.prefix, c.place), Run: c.Run, Restart: restart})
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.report.Leftovers = append(r.report.Leftovers, out.Leftovers...)
+	for _, left := range out.Leftovers {
+		r.leftovers[left.Reason] = append(r.leftovers[left.Reason], left.Name)
+	}
 	if out.Interrupted {
 		return NotRun, interrupted
 	}

@@ -3,6 +3,7 @@ package conformance_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 	"sync"
@@ -123,8 +124,8 @@ func TestLeftoversAreListed(t *testing.T) {
 		unsubscribe: func(context.Context, driver.Conn, string) error { return driver.ErrSecurity },
 	}.on)
 	want(t, report.Results[0], conformance.Pass, "")
-	listed := regexp.MustCompile(`^subscription cf\S+ of client cf\S+: .*not authorised\ntopic:cf\S+: .*not authorised$`)
-	if !listed.MatchString(strings.Join(report.Leftovers, "\n")) {
+	listed := regexp.MustCompile(`^\[{not authorised \[subscription cf\S+ of client cf\S+ topic:cf\S+\]}\]$`)
+	if !listed.MatchString(fmt.Sprint(report.Leftovers)) {
 		t.Errorf("the leftovers are %q", report.Leftovers)
 	}
 }

@@ -1,6 +1,9 @@
 package conformance
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 // Test checks a backend from go test, with one subtest for each behaviour, named
 // by its id. A [Fail] fails the subtest, [Unsupported] and [NotRun] skip it, and
@@ -27,7 +30,7 @@ func Test(t *testing.T, b Backend) *Report {
 		})
 	})
 	for _, left := range report.Leftovers {
-		t.Logf("not removed: %s", left)
+		t.Logf("not removed (%s): %s", left.Reason, strings.Join(left.Names, ", "))
 	}
 	return report
 }

@@ -57,8 +57,15 @@ type Report struct {
 	// declared difference whose id is not in it.
 	Results []Result
 
-	// Leftovers lists what the run could not remove, each with the reason.
-	Leftovers []string
+	// Leftovers lists what the run could not remove.
+	Leftovers []Leftover
+}
+
+// A Leftover lists the destinations and subscriptions that could not be removed
+// for one reason. A case that failed early may not have created them all.
+type Leftover struct {
+	Reason string
+	Names  []string
 }
 
 // Count gives the number of results with this verdict.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/term"
@@ -58,6 +59,7 @@ func (p *conformProgress) add(r conformance.Result) {
 func (p *conformProgress) finish(r *conformance.Report) {
 	p.line("  %d/%d in %v, %d failed", p.done, p.total, time.Since(p.start).Round(100*time.Millisecond), r.Count(conformance.Fail))
 	for _, left := range r.Leftovers {
-		p.line("  not removed from %s: %s", p.backend, escape(left))
+		p.line("  could not remove %d: %s", len(left.Names), escape(left.Reason))
+		p.line("    %s", escape(strings.Join(left.Names, ", ")))
 	}
 }

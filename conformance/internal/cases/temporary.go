@@ -125,11 +125,15 @@ var temporaries = []Case{{
 		replyTo := requester.Conn.TempQueue()
 		requester.Post(requests, &jms.Message{Body: jms.Text("question"), ReplyTo: replyTo})
 		t.Do(requester.Conn.Close)
-		ownRemade(t, replyTo)
 		tx := t.Session(jms.Transacted)
+		defer func() {
+			if !tx.Conn.Reported(jms.EventReplyDropped) {
+				ownRemade(t, replyTo)
+			}
+		}()
 		t.OK(tx.Reply(t.Ctx, tx.Consumer(requests).Want("question"), text("answer")))
 		tx.Put(out, "work done")
-		t.Do(tx.Commit, tx.Close)
+		t.Do(tx.Commit, tx.Conn.Close)
 		t.Left(requests)
 		t.Left(out, "work done")
 	},

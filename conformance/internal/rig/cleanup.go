@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,14 @@ func (d durable) String() string {
 	return "subscription " + d.name + " of client " + d.clientID
 }
 
+// A Leftover is something that could not be removed.
+type Leftover struct{ Name, Reason string }
+
+// leftover drops the operation from err, so that like failures read alike.
+func leftover(what fmt.Stringer, err error) Leftover {
+	return Leftover{what.String(), cmp.Or(errors.Unwrap(err), err).Error()}
+}
+
 func keep[V comparable](t *T, list *[]V, v V) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -48,7 +57,7 @@ func (t *T) inventory() inventory {
 }
 
 // cleanUp closes and removes what the case made, and lists what remains.
-func (t *T) cleanUp(ctx context.Context) (leftovers []string) {
+func (t *T) cleanUp(ctx context.Context) (leftovers []Leftover) {
 	made := t.inventory()
 	for _, l := range made.lines {
 		l.Resume()
@@ -72,13 +81,13 @@ func (t *T) cleanUp(ctx context.Context) (leftovers []string) {
 	made = t.inventory() // closing may have dead-lettered something
 	for _, d := range made.durables {
 		if err := t.attempt(ctx, func() error { return t.env.unsubscribe(ctx, d) }); err != nil {
-			leftovers = append(leftovers, fmt.Sprintf("%v: %v", d, err))
+			leftovers = append(leftovers, leftover(d, err))
 		}
 	}
 	return append(leftovers, t.deleteAll(ctx, made.destinations)...)
 }
 
-func (t *T) deleteAll(ctx context.Context, destinations []jms.Destination) (leftovers []string) {
+func (t *T) deleteAll(ctx context.Context, destinations []jms.Destination) (leftovers []Leftover) {
 	if len(destinations) == 0 {
 		return nil
 	}
@@ -93,7 +102,7 @@ func (t *T) deleteAll(ctx context.Context, destinations []jms.Destination) (left
 			err = t.attempt(ctx, func() error { return conn.DeleteDestination(ctx, d) })
 		}
 		if err != nil {
-			leftovers = append(leftovers, fmt.Sprintf("%v: %v", d, err))
+			leftovers = append(leftovers, leftover(d, err))
 		}
 	}
 	if dialErr == nil {

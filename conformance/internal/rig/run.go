@@ -23,7 +23,7 @@ type Outcome struct {
 	Failure     error
 	Interrupted bool // the run's context ended first, so Failure says nothing of the backend
 	Notes       []string
-	Leftovers   []string // what could not be removed, each with the reason
+	Leftovers   []Leftover
 }
 
 var errTimeUp = errors.New("out of time")
