@@ -42,8 +42,8 @@ func (m *Message) Ack(ctx context.Context) error {
 	}))
 }
 
-// Retry, in [IndividualAck] mode, has the consumer hand this message over again
-// after the given time, while those behind it flow. It counts as a failed
+// Retry has the consumer of an [IndividualAck] session hand this message over
+// again after the given time, while those behind it flow. It counts as a failed
 // delivery, so the last allowed one is dead-lettered instead. The message waits
 // in this process: if the consumer closes, it is available again at once.
 func (m *Message) Retry(ctx context.Context, after time.Duration) error {
@@ -65,9 +65,10 @@ func (m *Message) Retry(ctx context.Context, after time.Duration) error {
 	}))
 }
 
-// Reject, in [IndividualAck] mode, dead-letters this message now, for the given
-// reason. If the dead-letter queue refuses it, Reject says so, and the session
-// keeps the message and goes on trying, or gives it back if its consumer has closed.
+// Reject dead-letters this message of an [IndividualAck] session now, for the
+// given reason. If the dead-letter queue refuses it, Reject says so, and the
+// session keeps the message and goes on trying, or gives it back if its consumer
+// has closed. After [ErrInDoubt] the message may be dead-lettered, come again, or both.
 func (m *Message) Reject(ctx context.Context, reason error) error {
 	return failed("reject", m.withSession(ctx, func(s *Session, h *held) error {
 		if err := m.checkIndividual(); err != nil {

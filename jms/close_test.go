@@ -2,6 +2,7 @@ package jms_test
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -153,5 +154,25 @@ func TestEventCallbackCanCloseTheConnection(t *testing.T) {
 		if err := <-closed; err != nil {
 			t.Error(err)
 		}
+	})
+}
+
+// A t.Fatal in a handler or a callback ends its goroutine.
+func TestSessionOutlivesTheGoroutineOfAHandlerOrCallback(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a")
+		s, c := r.consume(jms.AutoAck)
+		p := must(s.NewProducer(r.ctx, outbox))
+		check(c.Listen(func(ctx context.Context, m *jms.Message) error {
+			check(p.SendAsync(ctx, m, func(context.Context, error) { runtime.Goexit() }))
+			if !m.Redelivered() {
+				runtime.Goexit()
+			}
+			return nil
+		}))
+		synctest.Wait()
+		check(s.Close(r.ctx))
+		r.holds(inbox)
+		r.holds(outbox, "a", "a")
 	})
 }

@@ -83,10 +83,10 @@ func (s *Session) bury(b burial) {
 		s.mu.Lock()
 	}
 	if err == nil {
-		// The event goes out while the message is still the session's, so that
-		// it comes before the end of a Close.
-		s.conn.events.about(EventDeadLettered, b.reason, h.Message)
-		_ = s.settle(outcome, []*held{h}, true) // If this fails, the message comes again.
+		// If settling fails the message comes again, but a copy stays where it is.
+		if s.settle(outcome, []*held{h}, true) == nil || !b.to.IsZero() {
+			s.conn.events.about(EventDeadLettered, b.reason, h.Message)
+		}
 		return
 	}
 	if s.liveLine(); h.state != condemned {

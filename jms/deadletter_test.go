@@ -90,3 +90,16 @@ func TestCloseWaitsForTheDeadLetterOfARevokedMessage(t *testing.T) {
 		r.holds(inbox, "a")
 	})
 }
+
+func TestRejectionThatTheBrokerMissedIsNoEvent(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a")
+		_, c := r.consume(jms.IndividualAck)
+		r.once("Settle", func(call func() error) error { r.link.Cut(); return call() })
+		r.is(r.expect(c, "a").Reject(r.ctx, errBoom), jms.ErrInDoubt)
+		check(r.expect(c, "a").Reject(r.ctx, errBoom))
+		if n := r.count(jms.EventDeadLettered); n != 1 {
+			r.t.Errorf("%d events for one dead letter", n)
+		}
+	}, jms.WithRedelivery(jms.RedeliveryPolicy{RejectToBroker: true}))
+}

@@ -217,6 +217,8 @@ type rigConn struct {
 	closed atomic.Bool
 }
 
+func (c *rigConn) Info() driver.Info { return driver.Info{Product: "rig", Rejects: true} }
+
 func (c *rigConn) Close(ctx context.Context) error {
 	if c.closed.Swap(true) {
 		c.rig.t.Error("Conn.Close was called twice")

@@ -69,30 +69,41 @@ func (c *Consumer) listen(parent context.Context, l *listener) error {
 }
 
 func (s *Session) runListeners() {
-	d := &s.dispatch
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for !s.halted {
-		h := s.nextForListener()
-		if h == nil {
-			if !s.refillListeners() {
-				_ = d.ready.wait(context.Background(), &s.mu)
-			}
-			continue
+		if h := s.nextForListener(); h != nil {
+			s.runListener(h)
+		} else if !s.refillListeners() {
+			_ = s.dispatch.ready.wait(context.Background(), &s.mu)
 		}
-		r, handover := h.feed.reader, h.handovers
-		c := r.consumer
-		d.running = c
-		r.refill(false)
-		s.mu.Unlock()
-		s.handle(c.listener, h, handover)
+	}
+}
+
+var errGoexit = errors.New("the handler ended its goroutine")
+
+// runListener needs s.mu, and releases it meanwhile. A handler that ends the
+// goroutine, as t.Fatal does, has failed, and another goroutine takes over.
+func (s *Session) runListener(h *held) {
+	r, handover := h.feed.reader, h.handovers
+	c, returned := r.consumer, false
+	s.dispatch.running = c
+	r.refill(false)
+	s.mu.Unlock()
+	defer func() {
+		if !returned {
+			_ = s.afterHandler(c.listener, h, handover, errGoexit)
+			defer s.conn.crew.run(s.runListeners)
+		}
 		s.mu.Lock()
-		d.running = nil
+		s.dispatch.running = nil
 		if c.closed() {
 			c.listener.cancel()
 		}
 		s.changed.fire()
-	}
+	}()
+	s.handle(c.listener, h, handover)
+	returned = true
 }
 
 func (r *reader) listening() bool {

@@ -150,15 +150,24 @@ func (s *Session) runCallbacks() {
 	b := &s.outbox
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer func() { // also if a callback ends the goroutine
+		b.calling = false
+		s.advanceOutbox()
+	}()
 	for b.head != nil && b.head.finished {
-		if o := b.head; o.callback != nil && !o.withdrawn {
-			s.mu.Unlock()
-			_ = s.guarded(func() error { o.callback(ctx, o.err); return nil })
-			s.mu.Lock()
-		}
-		b.pop()
+		s.runCallback(ctx, b.head)
 	}
-	b.calling = false
+}
+
+// runCallback pops o once it has had its callback. It needs s.mu, and releases it
+// meanwhile.
+func (s *Session) runCallback(ctx context.Context, o *outgoing) {
+	defer s.outbox.pop()
+	if o.callback != nil && !o.withdrawn {
+		s.mu.Unlock()
+		defer s.mu.Lock()
+		_ = s.guarded(func() error { o.callback(ctx, o.err); return nil })
+	}
 }
 
 // awaitRoom waits until o fits among the unconfirmed sends. A callback does not

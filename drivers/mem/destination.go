@@ -62,7 +62,7 @@ func (b *Broker) subscribe(clientID string, src driver.Source) (*subscription, e
 		switch inUse := len(old.queue.consumers) > 0; {
 		case old.src.Shared != src.Shared:
 			return nil, fmt.Errorf("%w: %q cannot name both a shared and an unshared durable subscription", driver.ErrIllegalState, key.name)
-		case inUse && !(same && src.Shared):
+		case inUse && (!same || !src.Shared):
 			return nil, fmt.Errorf("%w: the subscription %q is in use, alone or with another topic or selector", driver.ErrIllegalState, key.name)
 		case same:
 			return old, nil

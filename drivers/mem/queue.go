@@ -20,6 +20,10 @@ type entry struct {
 	prev, next    *entry
 }
 
+// spareEntries holds those of acknowledged messages, so that a benchmark on mem
+// counts the allocations of its client alone.
+var spareEntries = sync.Pool{New: func() any { return new(entry) }}
+
 func (e *entry) delivery(tag driver.Tag) driver.Delivery {
 	return driver.Delivery{Message: e.message, Tag: tag, Count: e.returns + 1, Seen: e.seen}
 }
@@ -76,7 +80,8 @@ func (q *queue) ripenIn(wait time.Duration) {
 // offer gives m to the next consumer that wants it, or lets it wait.
 func (q *queue) offer(m *driver.Message) {
 	q.seq++
-	e := &entry{message: m, queue: q, seq: q.seq}
+	e := spareEntries.Get().(*entry)
+	e.message, e.queue, e.seq = m, q, q.seq
 	for range q.consumers {
 		q.turn = (q.turn + 1) % len(q.consumers)
 		if c := q.consumers[q.turn]; c.ready() && (c.match == nil || c.match(m)) {

@@ -85,7 +85,10 @@ func (s *session) checkHeld(tags []driver.Tag) error {
 
 func (s *session) forget(tags []driver.Tag) {
 	for _, tag := range tags {
+		e := s.unsettled[tag]
 		delete(s.unsettled, tag)
+		*e = entry{}
+		spareEntries.Put(e)
 	}
 }
 
@@ -94,12 +97,12 @@ func (s *session) giveBack(tags []driver.Tag, returns, seen int) {
 	queues := map[*queue]struct{}{}
 	for _, tag := range slices.Backward(tags) { // so that each goes near the front
 		e := s.unsettled[tag]
+		delete(s.unsettled, tag)
 		e.returns += returns
 		e.seen += seen
 		e.queue.insert(e)
 		queues[e.queue] = struct{}{}
 	}
-	s.forget(tags)
 	for q := range queues {
 		q.dispatch()
 	}
