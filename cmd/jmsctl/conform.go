@@ -51,6 +51,7 @@ The exit code is 1 if any behaviour fails. See docs/conformance.md.`,
 	flags.StringVar(&f.restart, "restart", "", "shell `COMMAND` that crashes and starts the broker named by $"+restartURLEnv)
 	flags.IntVar(&f.parallel, "parallel", conformance.DefaultParallel, "run `N` cases at once")
 	flags.DurationVar(&f.timeout, "timeout", conformance.DefaultTimeout, "the `TIME` that one case may take")
+	addRandomFlags(cmd, &f)
 	return cmd
 }
 

@@ -1,0 +1,148 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/polyjms/polyjms/conformance/random/internal/program"
+)
+
+type consumer struct {
+	session  *session
+	store    *store
+	selector program.Selector // on a queue; a subscription selects as it collects
+	prefetch int
+	fetching int // since when it may fetch ahead, or zero
+	closed   bool
+}
+
+func (m *Model) openConsumer(s *session, op program.Op) {
+	k := &consumer{session: s, prefetch: op.Prefetch}
+	if op.Dest.Topic {
+		k.store = m.subscribe(s.conn, op)
+	} else {
+		k.store, k.selector = m.queue(op.Dest), op.Selector
+	}
+	if k.prefetch > 0 {
+		k.fetching = m.tick()
+	}
+	m.consumers[op.Name] = k
+	s.consumers, k.store.consumers = append(s.consumers, k), append(k.store.consumers, k)
+}
+
+func (m *Model) closeConsumer(k *consumer) {
+	if k.closed {
+		return
+	}
+	m.giveBack(k)
+	now := m.tick()
+	for _, e := range k.store.in(waiting) {
+		if e.returned != m.step && k.mayHold(e) {
+			e.among, e.latest = nil, now
+			e.mayFlag = e.mayFlag || m.declared["redeliver.unseen"] == Differs
+		}
+	}
+	k.closed = true
+	k.store.consumers = slices.DeleteFunc(k.store.consumers, func(other *consumer) bool { return other == k })
+}
+
+// replay lists what the consumer is to hand over again, in its first order.
+func (k *consumer) replay() []*entry {
+	entries := slices.DeleteFunc(k.store.in(recovered), func(e *entry) bool { return e.holder != k })
+	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Compare(a.taken, b.taken) })
+	return entries
+}
+
+// mayGet reports whether a waiting entry is the consumer's to take, order apart.
+func (k *consumer) mayGet(e *entry) bool {
+	return k.selector.Selects(e.Message) && (e.among == nil || slices.Contains(e.among, k))
+}
+
+// mayHold reports whether the consumer may have fetched a waiting entry ahead.
+func (k *consumer) mayHold(e *entry) bool { return k.fetching != 0 && k.mayGet(e) }
+
+// rivals lists the other consumers that may have fetched a waiting entry ahead.
+func (k *consumer) rivals(e *entry) (rivals []*consumer) {
+	for _, other := range k.store.consumers {
+		if other != k && other.mayHold(e) {
+			rivals = append(rivals, other)
+		}
+	}
+	return rivals
+}
+
+// precedes gives the row by which a broker must deliver a before b, if any.
+func (m *Model) precedes(a, b *entry) (row string) {
+	switch {
+	case a.unordered || b.unordered:
+	case a.Priority != b.Priority:
+		if a.Priority > b.Priority && m.declared["priority.backlog"] == Holds {
+			return "priority.backlog"
+		}
+	case a.sent >= b.sent || a.NonPersistent != b.NonPersistent:
+	case a.returned == 0 && b.returned == 0:
+		return "order.producer"
+	case b.returned == 0, a.returned == b.returned && a.holder == b.holder && a.taken < b.taken:
+		return "recover.order"
+	}
+	return ""
+}
+
+// overtakes reports whether the consumer may have fetched b while a was not free.
+func (k *consumer) overtakes(b, a *entry) bool {
+	together := a.returned != 0 && a.returned == b.returned && a.Priority != b.Priority
+	return k.fetching != 0 && k.fetching < a.latest && (b.earliest < a.latest || together)
+}
+
+// passed lists the waiting entries that the consumer would have got in place of
+// e, or of nothing if e is nil, unless another consumer has fetched them.
+func (k *consumer) passed(m *Model, e *entry, s program.Step) (entries []*entry) {
+	for _, a := range k.store.in(waiting) {
+		if a.alive(s) && k.mayGet(a) && (e == nil || m.precedes(a, e) != "" && !k.overtakes(e, a)) {
+			entries = append(entries, a)
+		}
+	}
+	return entries
+}
+
+// owed returns an entry that the consumer must get before e, or before it gets
+// nothing if e is nil.
+func (k *consumer) owed(m *Model, e *entry, s program.Step) *entry {
+	for _, a := range k.replay() {
+		if a == e {
+			return nil
+		}
+		if a.alive(s) {
+			return a
+		}
+	}
+	for _, a := range k.passed(m, e, s) {
+		if len(k.rivals(a)) == 0 {
+			return a
+		}
+	}
+	return nil
+}
+
+// choices lists the entries that a receive may give.
+func (k *consumer) choices(m *Model, s program.Step) (entries []*entry) {
+	if k.session.conn.stopped {
+		return nil
+	}
+	for _, e := range k.store.entries {
+		mine := e.state == recovered && e.holder == k || e.state == waiting && k.mayGet(e)
+		if mine && !e.expired(s) && k.owed(m, e, s) == nil {
+			entries = append(entries, e)
+		}
+	}
+	return entries
+}
+
+// concede notes what a receive of e, or of nothing, proves that rivals hold.
+func (k *consumer) concede(m *Model, e *entry, s program.Step) {
+	for _, a := range k.passed(m, e, s) {
+		if !a.unordered {
+			a.among = k.rivals(a)
+		}
+	}
+}

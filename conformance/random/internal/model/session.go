@@ -1,0 +1,128 @@
+package model
+
+import (
+	"slices"
+
+	"github.com/polyjms/polyjms/conformance/random/internal/program"
+)
+
+type conn struct {
+	clientID        string
+	stopped, closed bool
+	sessions        []*session
+}
+
+type session struct {
+	conn      *conn
+	mode      program.Mode
+	closed    bool
+	consumers []*consumer
+	unsettled []*receipt // in the order handed over
+	unsent    []*message // of the open transaction
+}
+
+// A receipt is one handing over of a message.
+type receipt struct {
+	*entry
+	consumer  *consumer
+	recovered bool
+}
+
+func (s *session) automatic() bool { return s.mode == program.Auto || s.mode == program.DupsOK }
+
+func (s *session) wrongMode(k program.Kind) bool {
+	if s.mode == program.Transacted {
+		return k == program.Recover
+	}
+	return k == program.Commit || k == program.Rollback
+}
+
+func (s *session) expectAck() verdict {
+	explicit := s.mode == program.Client || s.mode == program.Individual
+	switch {
+	case s.closed && explicit:
+		return must("ack.client.session-closed", program.IllegalState)
+	case s.closed: // this row and ack.ignored both apply
+		return must("ack.client.session-closed", program.OK, program.IllegalState)
+	case explicit:
+		return must("ack.client.cumulative", program.OK)
+	}
+	return must("ack.ignored", program.OK)
+}
+
+func (m *Model) send(s *session, step program.Step) {
+	sent := step.Seen[0]
+	msg := &message{Message: step.Message, name: step.Name, to: step.Dest, from: s, content: sent.Content, expires: sent.Expires}
+	m.messages[msg.name] = msg
+	if s.mode == program.Transacted {
+		s.unsent = append(s.unsent, msg)
+		return
+	}
+	m.publish(msg)
+}
+
+func (m *Model) ack(r *receipt) {
+	switch s := r.consumer.session; s.mode {
+	case program.Client:
+		m.settle(s, func(*receipt) bool { return true })
+	case program.Individual:
+		m.settle(s, func(other *receipt) bool { return other == r })
+	}
+}
+
+func (m *Model) settle(s *session, covers func(*receipt) bool) {
+	for _, r := range s.unsettled {
+		if covers(r) {
+			r.state = acknowledged
+		}
+	}
+	s.unsettled = slices.DeleteFunc(s.unsettled, covers)
+	m.endUnused()
+}
+
+func (m *Model) commit(s *session) {
+	for _, msg := range s.unsent {
+		m.publish(msg)
+	}
+	s.unsent = nil
+	m.settle(s, func(*receipt) bool { return true })
+}
+
+// recover is also a rollback. An open consumer gets its own messages again, and
+// those of a closed one go back to where they came from.
+func (m *Model) recover(s *session) {
+	for _, r := range s.unsettled {
+		r.recovered, r.state = true, recovered
+	}
+	s.unsettled, s.unsent = nil, nil
+	for _, k := range s.consumers {
+		if k.closed {
+			m.giveBack(k)
+		}
+	}
+	m.endUnused()
+}
+
+func (m *Model) close(name string) {
+	if c := m.conns[name]; c != nil {
+		c.closed = true
+		for _, s := range c.sessions {
+			m.closeSession(s)
+		}
+	}
+	if s := m.sessions[name]; s != nil {
+		m.closeSession(s)
+	}
+	if k := m.consumers[name]; k != nil {
+		m.closeConsumer(k)
+	}
+	m.endUnused()
+}
+
+func (m *Model) closeSession(s *session) {
+	s.closed = true
+	m.recover(s)
+	for _, k := range s.consumers {
+		m.closeConsumer(k)
+	}
+}

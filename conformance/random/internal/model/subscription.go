@@ -1,0 +1,115 @@
+package model
+
+import (
+	"slices"
+
+	"github.com/polyjms/polyjms/conformance/random/internal/program"
+)
+
+// subscription finds a named one. Durable and non-durable ones have separate names.
+func (m *Model) subscription(c *conn, name string, durable bool) *store {
+	for _, st := range m.stores {
+		if name != "" && st.source.Subscription == name && st.source.Durable == durable && st.owner.clientID == c.clientID {
+			return st
+		}
+	}
+	return nil
+}
+
+func (st *store) definedAs(op program.Op) bool {
+	return st.dest == op.Dest && st.source.Selector == op.Selector && st.source.NoLocal == op.NoLocal
+}
+
+// unsettled reports whether a session still has to settle one of its messages.
+func (st *store) unsettled() bool { return len(st.in(handed)) > 0 }
+
+func (m *Model) expectConsumer(c *conn, op program.Op) verdict {
+	st := m.subscription(c, op.Subscription, op.Durable)
+	var want verdict
+	switch {
+	case !op.Dest.Topic && op.Selector != 0 && m.declared["selector.queue"] == Unsupported:
+		return must("selector.queue", program.NotSupported)
+	case op.Durable && !op.Shared && c.clientID == "":
+		return must("durable.needs-client-id", program.IllegalState)
+	case st == nil:
+		want = must("queue.holds", program.OK)
+	case st.source.Shared != op.Shared:
+		want = must("shared.name-clash", program.IllegalState)
+	case len(st.consumers) > 0 && !op.Shared:
+		want = must("durable.exclusive", program.IllegalState)
+	case len(st.consumers) > 0 && !st.definedAs(op):
+		want = must("shared.mismatch", program.IllegalState)
+	case st.unsettled() && !st.definedAs(op): // not idle, and redefining is unsubscribing
+		want = must("durable.redefine", program.IllegalState)
+	default:
+		want = must("durable.resume", program.OK)
+	}
+	if op.Shared && m.declared["shared.once"] == Unsupported {
+		refusals := slices.DeleteFunc(want.results, func(r program.Result) bool { return r == program.OK })
+		return must("shared.once", append(refusals, program.NotSupported)...)
+	}
+	return want
+}
+
+func (m *Model) expectUnsubscribe(c *conn, name string) verdict {
+	switch st := m.subscription(c, name, true); {
+	case st == nil:
+		return must("durable.unsubscribe.unknown", program.InvalidDestination)
+	case len(st.consumers) > 0 || st.unsettled():
+		return must("durable.unsubscribe.busy", program.IllegalState)
+	}
+	return must("durable.unsubscribe", program.OK)
+}
+
+// subscribe returns the subscription that op reads, which may be a new one.
+func (m *Model) subscribe(c *conn, op program.Op) *store {
+	st := m.subscription(c, op.Subscription, op.Durable)
+	if st != nil && st.definedAs(op) {
+		return st
+	}
+	m.end(st)
+	st = &store{dest: op.Dest, source: op.Source, owner: c}
+	m.stores = append(m.stores, st)
+	return st
+}
+
+func (m *Model) end(st *store) {
+	m.stores = slices.DeleteFunc(m.stores, func(other *store) bool { return other == st })
+}
+
+// endUnused ends the non-durable subscriptions that have lost their last consumer.
+func (m *Model) endUnused() {
+	m.stores = slices.DeleteFunc(m.stores, func(st *store) bool {
+		return st.dest.Topic && !st.source.Durable && len(st.consumers) == 0
+	})
+}
+
+// A Backlog is a queue or a durable subscription, and the way to read it.
+type Backlog struct {
+	ClientID string
+	Dest     program.Destination
+	Source   program.Source
+}
+
+// Backlogs lists what outlasts the connections.
+func (m *Model) Backlogs() (all []Backlog) {
+	for _, st := range m.stores {
+		switch {
+		case !st.dest.Topic:
+			all = append(all, Backlog{Dest: st.dest})
+		case st.source.Durable:
+			all = append(all, Backlog{st.owner.clientID, st.dest, st.source})
+		}
+	}
+	return all
+}
+
+// Transient lists the open consumers whose backlogs would end with them.
+func (m *Model) Transient() (names []string) {
+	for _, name := range m.made {
+		if k := m.consumers[name]; k != nil && !k.closed && k.store.dest.Topic && !k.store.source.Durable {
+			names = append(names, name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,234 @@
+package random
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/polyjms/polyjms/conformance/random/internal/program"
+	"github.com/polyjms/polyjms/jms"
+)
+
+// A machine performs the operations of one program through package jms.
+type machine struct {
+	*target
+	prefix string
+
+	conns     map[string]*jms.Conn
+	sessions  map[string]*jms.Session
+	consumers map[string]*jms.Consumer
+	receipts  map[string]*jms.Message
+	clientIDs map[string]string // by connection and by session
+	lastBrief time.Time         // when the last short-lived message expires
+
+	// What may have to be removed.
+	dests    map[jms.Destination]bool
+	durables map[durable]bool
+
+	mu     sync.Mutex // guards events
+	events []string
+}
+
+type durable struct{ clientID, name string }
+
+func newMachine(t *target) *machine {
+	return &machine{
+		target: t, prefix: fmt.Sprintf("%s-%d-", t.prefix, t.runs.Add(1)),
+		conns: map[string]*jms.Conn{}, sessions: map[string]*jms.Session{}, consumers: map[string]*jms.Consumer{},
+		receipts: map[string]*jms.Message{}, clientIDs: map[string]string{},
+		dests: map[jms.Destination]bool{}, durables: map[durable]bool{},
+	}
+}
+
+var ackModes = map[program.Mode]jms.AckMode{
+	program.Auto: jms.AutoAck, program.DupsOK: jms.DupsOKAck, program.Client: jms.ClientAck,
+	program.Individual: jms.IndividualAck, program.Transacted: jms.Transacted,
+}
+
+func (m *machine) perform(ctx context.Context, op program.Op) program.Step {
+	ctx, cancel := context.WithTimeout(ctx, m.Timeout)
+	defer cancel()
+	step := program.Step{Op: op, Began: time.Now()}
+	seen, err := m.call(ctx, op)
+	step.End, step.Result = time.Now(), resultOf(err)
+	if err != nil {
+		step.Error = strings.ReplaceAll(err.Error(), m.prefix, "")
+	}
+	for _, msg := range seen {
+		step.Seen = append(step.Seen, sighting(msg))
+	}
+	return step
+}
+
+func resultOf(err error) program.Result {
+	for _, kind := range []struct {
+		err    error
+		result program.Result
+	}{
+		{nil, program.OK},
+		{jms.ErrNoMessage, program.NoMessage},
+		{jms.ErrClosed, program.Closed},
+		{jms.ErrIllegalState, program.IllegalState},
+		{jms.ErrInvalidDestination, program.InvalidDestination},
+		{jms.ErrInvalidClientID, program.InvalidClientID},
+		{jms.ErrNotSupported, program.NotSupported},
+	} {
+		if errors.Is(err, kind.err) {
+			return kind.result
+		}
+	}
+	return program.Failed
+}
+
+func sighting(m *jms.Message) program.Sighting {
+	content := fmt.Sprintf("%s %v %v priority=%d timestamp=%d body=%#v", m.ID(), m.Destination(), m.DeliveryMode(), m.Priority(), m.Timestamp().UnixMilli(), m.Body)
+	if !m.Expiration().IsZero() {
+		content += fmt.Sprint(" expiration=", m.Expiration().UnixMilli())
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.Properties)) {
+		content += fmt.Sprintf(" %s=%T(%[2]v)", name, m.Properties[name])
+	}
+	return program.Sighting{Name: m.CorrelationID, Content: content, Expires: m.Expiration(), Count: m.DeliveryCount(), Redelivered: m.Redelivered()}
+}
+
+// call returns the messages that op sent, received or browsed.
+func (m *machine) call(ctx context.Context, op program.Op) (seen []*jms.Message, err error) {
+	conn, session := m.conns[op.On], m.sessions[op.On]
+	switch op.Kind {
+	case program.Send:
+		return m.send(ctx, session, op)
+	case program.Receive:
+		return m.receive(ctx, m.consumers[op.On], op)
+	case program.Browse:
+		for msg, err := range session.Browse(ctx, m.destination(op.Dest), op.Selector.String()) {
+			if err != nil {
+				return nil, err
+			}
+			seen = append(seen, msg)
+		}
+	case program.Connect:
+		m.clientIDs[op.Name] = op.ClientID
+		m.conns[op.Name], err = m.connect(ctx, op.ClientID)
+	case program.NewSession:
+		m.clientIDs[op.Name] = m.clientIDs[op.On]
+		m.sessions[op.Name], err = conn.NewSession(ctx, ackModes[op.Mode])
+	case program.NewConsumer:
+		err = m.openConsumer(ctx, session, op)
+	case program.Ack:
+		err = m.receipts[op.On].Ack(ctx)
+	case program.Commit:
+		err = session.Commit(ctx)
+	case program.Rollback:
+		err = session.Rollback(ctx)
+	case program.Recover:
+		err = session.Recover(ctx)
+	case program.Unsubscribe:
+		if err = session.Unsubscribe(ctx, m.prefix+op.Subscription); err == nil {
+			delete(m.durables, durable{m.clientIDs[op.On], op.Subscription})
+		}
+	case program.Stop:
+		err = conn.Stop(ctx)
+	case program.Start:
+		err = conn.Start()
+	case program.Close:
+		err = m.close(ctx, op.On)
+	case program.Outlive:
+		time.Sleep(time.Until(m.lastBrief.Add(5 * time.Millisecond)))
+	}
+	return seen, err
+}
+
+func (m *machine) connect(ctx context.Context, clientID string) (*jms.Conn, error) {
+	options := []jms.DialOption{jms.WithEvents(func(e jms.Event) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.events = append(m.events, e.String())
+	})}
+	if clientID != "" {
+		options = append(options, jms.WithClientID(m.prefix+clientID))
+	}
+	return m.dial(ctx, options...)
+}
+
+func (m *machine) destination(d program.Destination) jms.Destination {
+	dest := jms.Queue(m.prefix + d.Name)
+	if d.Topic {
+		dest = jms.Topic(m.prefix + d.Name)
+	}
+	m.dests[dest] = true
+	return dest
+}
+
+func (m *machine) openConsumer(ctx context.Context, s *jms.Session, op program.Op) (err error) {
+	options := []jms.ConsumerOption{jms.WithSelector(op.Selector.String())}
+	switch name := m.prefix + op.Subscription; {
+	case op.Durable && op.Shared:
+		options = append(options, jms.WithSharedDurable(name))
+	case op.Durable:
+		options = append(options, jms.WithDurable(name))
+	case op.Shared:
+		options = append(options, jms.WithShared(name))
+	}
+	if op.NoLocal {
+		options = append(options, jms.WithNoLocal())
+	}
+	if op.Prefetch != program.Adaptive {
+		options = append(options, jms.WithPrefetch(op.Prefetch))
+	}
+	m.consumers[op.Name], err = s.NewConsumer(ctx, m.destination(op.Dest), options...)
+	if result := resultOf(err); op.Durable && (result == program.OK || result == program.Failed) {
+		m.durables[durable{m.clientIDs[op.On], op.Subscription}] = true
+	}
+	return err
+}
+
+// send returns once the broker has the message, or the transaction does.
+func (m *machine) send(ctx context.Context, s *jms.Session, op program.Op) ([]*jms.Message, error) {
+	msg := &jms.Message{Body: jms.Text(op.Name), CorrelationID: op.Name}
+	if op.Color != "" {
+		msg.SetProperty("color", op.Color)
+	}
+	if op.Size != 0 {
+		msg.SetProperty("size", op.Size)
+	}
+	mode := jms.Persistent
+	if op.NonPersistent {
+		mode = jms.NonPersistent
+	}
+	err := s.Send(ctx, m.destination(op.Dest), msg, jms.WithPriority(op.Priority), jms.WithTTL(op.TTL), jms.WithDeliveryMode(mode))
+	if err != nil {
+		return nil, err
+	}
+	if op.TTL == program.Brief {
+		m.lastBrief = time.Now().Add(op.TTL)
+	}
+	return []*jms.Message{msg}, s.Flush(ctx)
+}
+
+func (m *machine) receive(ctx context.Context, c *jms.Consumer, op program.Op) ([]*jms.Message, error) {
+	receive := c.TryReceive
+	if op.Wait {
+		receive = c.Receive
+	}
+	msg, err := receive(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m.receipts[op.Name] = msg
+	return []*jms.Message{msg}, nil
+}
+
+func (m *machine) close(ctx context.Context, name string) error {
+	if c := m.conns[name]; c != nil {
+		return c.Close(ctx)
+	}
+	if s := m.sessions[name]; s != nil {
+		return s.Close(ctx)
+	}
+	return m.consumers[name].Close(ctx)
+}
