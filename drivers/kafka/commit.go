@@ -31,7 +31,12 @@ func (s *session) Commit(ctx context.Context, b driver.Batch) error {
 	return err
 }
 
-func rolledBack(cause error) error { return fmt.Errorf("%w: %w", driver.ErrRolledBack, cause) }
+func rolledBack(cause error) error {
+	if errors.Is(cause, driver.ErrInDoubt) { // about one write, which can no longer count
+		return fmt.Errorf("%w: %s", driver.ErrRolledBack, cause.Error())
+	}
+	return fmt.Errorf("%w: %w", driver.ErrRolledBack, cause)
+}
 
 func (s *session) commit(ctx context.Context, b driver.Batch) (dropped []*driver.Message, err error) {
 	c := s.conn

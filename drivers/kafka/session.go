@@ -80,24 +80,24 @@ func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Ta
 	if err != nil {
 		return err
 	}
-	var waits []func(context.Context) error
-	for _, sh := range shares {
-		wait, err := sh.holder.Settle(ctx, o, sh.tags)
-		if err != nil {
+	waits := make([]func(context.Context) error, len(shares))
+	for i, sh := range shares {
+		if waits[i], err = sh.holder.Settle(ctx, o, sh.tags); err != nil {
 			return err
 		}
-		sh.spend(sh.tags)
-		if wait != nil {
-			waits = append(waits, wait)
-		}
 	}
-	wait := func(ctx context.Context) error {
-		for _, wait := range waits {
-			if err := wait(ctx); err != nil {
-				return err
+	// Tags are spent only once they are settled, so that until then they can be revoked.
+	wait := func(ctx context.Context) (failure error) {
+		for i, sh := range shares {
+			if waits[i] != nil {
+				if err := waits[i](ctx); err != nil {
+					failure = cmp.Or(failure, err)
+					continue
+				}
 			}
+			sh.spend(sh.tags)
 		}
-		return nil
+		return failure
 	}
 	if confirm {
 		return wait(ctx)

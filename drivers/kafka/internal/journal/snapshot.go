@@ -24,8 +24,8 @@ const (
 	snapshotBytes   = 32 << 10
 
 	// searchWindow is how many offsets before the end the search for a snapshot
-	// starts. Each further try goes four times as far.
-	searchWindow = 256
+	// starts. Each further try goes eight times as far.
+	searchWindow = 32
 
 	// trimLeases is how long the records before a snapshot are kept, for the
 	// readers that have not got so far.
@@ -147,7 +147,7 @@ func (j *Journal[C, R, M]) restore(ctx context.Context, f *kafkawire.Fetcher) (i
 
 // search looks back from the end for a snapshot that the log still continues.
 func (j *Journal[C, R, M]) search(ctx context.Context, f *kafkawire.Fetcher, start, end int64) (replica.Snapshot, error) {
-	for window := int64(searchWindow); ; window *= 4 {
+	for window := int64(searchWindow); ; window *= 8 {
 		var best replica.Snapshot
 		var assembler replica.Assembler
 		from := max(start, end-window)
