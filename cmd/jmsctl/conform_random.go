@@ -69,8 +69,8 @@ func (f *conformFlags) conformRandom(cmd *cobra.Command, urls []string, o random
 			r.Detail = "cannot use the backend: " + err.Error()
 		} else {
 			r.judge(o.Programs)
-			for _, left := range r.Leftovers {
-				fmt.Fprintf(stderr, "  not removed from %s: %s\n", escape(r.Backend), escape(left))
+			if n := len(r.Leftovers); n > 0 {
+				fmt.Fprintf(stderr, "  %d not removed (--json lists them), such as %s\n", n, escape(r.Leftovers[0]))
 			}
 		}
 		if f.json {
@@ -93,10 +93,14 @@ func (f *conformFlags) conformRandom(cmd *cobra.Command, urls []string, o random
 	return nil
 }
 
-// randomProgress writes a line for each tenth of the programs.
-func randomProgress(w io.Writer, total int) func(done, diverged int) {
-	start := time.Now()
-	return func(done, diverged int) {
+// randomProgress writes a line for each divergence, and each tenth of the programs.
+func randomProgress(w io.Writer, total int) func(int, *random.Divergence) {
+	start, diverged := time.Now(), 0
+	return func(done int, d *random.Divergence) {
+		if d != nil {
+			diverged++
+			fmt.Fprintf(w, "  %s\n", escape(d.Heading()))
+		}
 		if done%max(total/10, 10) == 0 || done == total {
 			fmt.Fprintf(w, "  %d/%d in %v, %d diverged\n", done, total, time.Since(start).Round(100*time.Millisecond), diverged)
 		}
@@ -126,12 +130,11 @@ func (r *randomResult) text() string {
 			backend = "'" + strings.ReplaceAll(backend, "'", `'\''`) + "'"
 		}
 		for _, d := range r.Divergences {
-			program := strings.Split(d.String(), "\n")
 			if !d.Shrunk {
-				lines = append(lines, program[0])
+				lines = append(lines, d.Heading())
 				continue
 			}
-			lines = append(lines, program...)
+			lines = append(lines, strings.Split(d.String(), "\n")...)
 			if !d.Minimal {
 				lines = append(lines, "  shrinking was cut short")
 			}

@@ -67,9 +67,12 @@ func describe(seed uint64, tr *trial) Divergence {
 	return d
 }
 
-// String gives a heading, and the program with a call on each line.
+// Heading says in one line what went wrong.
+func (d Divergence) Heading() string { return fmt.Sprintf("seed %d: %s: %s", d.Seed, d.Row, d.Reason) }
+
+// String gives the heading, and the program with a call on each line.
 func (d Divergence) String() string {
-	lines := []string{fmt.Sprintf("seed %d: %s: %s", d.Seed, d.Row, d.Reason)}
+	lines := []string{d.Heading()}
 	for i, c := range d.Calls {
 		if c.Drain && (i == 0 || !d.Calls[i-1].Drain) {
 			lines = append(lines, "    // the final drain")

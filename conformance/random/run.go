@@ -33,8 +33,9 @@ type Options struct {
 	// gives the same program on every backend, within one release.
 	Seed uint64
 
-	// Progress is called after each program, one call at a time.
-	Progress func(done, diverged int)
+	// Progress is called after each program, one call at a time, with the number
+	// of finished programs and this one's divergence, if any, not yet shrunk.
+	Progress func(done int, d *Divergence)
 }
 
 // The effort spent on shrinking in one run.
@@ -73,11 +74,12 @@ func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error)
 			mu.Lock()
 			defer mu.Unlock()
 			report.count(tr)
+			var d *Divergence
 			if tr.violation != nil {
-				failures = append(failures, failure{seed, tr})
+				failures, d = append(failures, failure{seed, tr}), new(describe(seed, tr))
 			}
 			if o.Progress != nil {
-				o.Progress(report.Programs, len(failures))
+				o.Progress(report.Programs, d)
 			}
 			return nil
 		})

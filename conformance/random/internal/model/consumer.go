@@ -23,6 +23,11 @@ func (m *Model) openConsumer(s *session, op program.Op) {
 	} else {
 		k.store, k.selector = m.queue(op.Dest), op.Selector
 	}
+	if op.Durable && !op.Shared { // The only consumer is where recovery must deliver.
+		for _, e := range k.store.in(handed) {
+			e.holder = k
+		}
+	}
 	if k.prefetch > 0 {
 		k.fetching = m.tick()
 	}

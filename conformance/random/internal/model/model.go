@@ -131,7 +131,7 @@ func (m *Model) expect(op program.Op) verdict {
 	case op.Kind == program.Ack:
 		return m.receipts[op.On].consumer.session.expectAck()
 	case op.On != "" && !m.IsOpen(op.On):
-		if s != nil && s.wrongMode(op.Kind) {
+		if s != nil && (s.wrongMode(op.Kind) || s.conn.lacksClientID(op)) {
 			return must("life.closed", program.Closed, program.IllegalState)
 		}
 		return must("life.closed", program.Closed)
@@ -155,7 +155,7 @@ func (m *Model) expect(op program.Op) verdict {
 		}
 		return must("recover.client", program.OK)
 	case program.NewConsumer:
-		return m.expectConsumer(s.conn, op)
+		return m.expectConsumer(s, op)
 	case program.Unsubscribe:
 		return m.expectUnsubscribe(s.conn, op.Subscription)
 	case program.Receive:

@@ -20,27 +20,33 @@ func (st *store) definedAs(op program.Op) bool {
 	return st.dest == op.Dest && st.source.Selector == op.Selector && st.source.NoLocal == op.NoLocal
 }
 
-// unsettled reports whether a session still has to settle one of its messages.
-func (st *store) unsettled() bool { return len(st.in(handed)) > 0 }
+// inUse reports whether a consumer occupies the subscription. A closed one does
+// until its messages are settled, since they can still be acknowledged or rolled back.
+func (st *store) inUse() bool { return len(st.consumers) > 0 || len(st.in(handed)) > 0 }
 
-func (m *Model) expectConsumer(c *conn, op program.Op) verdict {
-	st := m.subscription(c, op.Subscription, op.Durable)
+// leftTo reports whether the session's own unsettled messages are all that occupies it.
+func (st *store) leftTo(s *session) bool {
+	return len(st.consumers) == 0 && !slices.ContainsFunc(st.in(handed), func(e *entry) bool { return e.holder.session != s })
+}
+
+func (c *conn) lacksClientID(op program.Op) bool { return op.Durable && !op.Shared && c.clientID == "" }
+
+func (m *Model) expectConsumer(s *session, op program.Op) verdict {
+	st := m.subscription(s.conn, op.Subscription, op.Durable)
 	var want verdict
 	switch {
 	case !op.Dest.Topic && op.Selector != 0 && m.declared["selector.queue"] == Unsupported:
 		return must("selector.queue", program.NotSupported)
-	case op.Durable && !op.Shared && c.clientID == "":
+	case s.conn.lacksClientID(op):
 		return must("durable.needs-client-id", program.IllegalState)
 	case st == nil:
 		want = must("queue.holds", program.OK)
 	case st.source.Shared != op.Shared:
 		want = must("shared.name-clash", program.IllegalState)
-	case len(st.consumers) > 0 && !op.Shared:
+	case !op.Shared && st.inUse() && (!st.leftTo(s) || !st.definedAs(op)):
 		want = must("durable.exclusive", program.IllegalState)
-	case len(st.consumers) > 0 && !st.definedAs(op):
+	case st.inUse() && !st.definedAs(op):
 		want = must("shared.mismatch", program.IllegalState)
-	case st.unsettled() && !st.definedAs(op): // not idle, and redefining is unsubscribing
-		want = must("durable.redefine", program.IllegalState)
 	default:
 		want = must("durable.resume", program.OK)
 	}
@@ -55,7 +61,7 @@ func (m *Model) expectUnsubscribe(c *conn, name string) verdict {
 	switch st := m.subscription(c, name, true); {
 	case st == nil:
 		return must("durable.unsubscribe.unknown", program.InvalidDestination)
-	case len(st.consumers) > 0 || st.unsettled():
+	case st.inUse():
 		return must("durable.unsubscribe.busy", program.IllegalState)
 	}
 	return must("durable.unsubscribe", program.OK)
@@ -80,7 +86,7 @@ func (m *Model) end(st *store) {
 // endUnused ends the non-durable subscriptions that have lost their last consumer.
 func (m *Model) endUnused() {
 	m.stores = slices.DeleteFunc(m.stores, func(st *store) bool {
-		return st.dest.Topic && !st.source.Durable && len(st.consumers) == 0
+		return st.dest.Topic && !st.source.Durable && !st.inUse()
 	})
 }
 
