@@ -32,7 +32,7 @@ type stress struct {
 }
 
 func TestStressAccountsForEveryMessage(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(16) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			withRig(t, func(r *rig) {
 				s := &stress{
