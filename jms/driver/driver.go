@@ -98,13 +98,14 @@ type Session interface {
 	// keep their order, ahead of those not yet delivered.
 	//
 	// With confirm, nil means that the broker has applied the outcome, and the
-	// context ends only with the connection. Without it Settle may return
-	// sooner, but no later failure may undo any call except the session's last;
-	// and if the context ends, Settle returns either the context's error, having
-	// done nothing, or nil, having taken the outcome on.
+	// context ends only with the connection. Without it, nil means that the
+	// driver has taken the outcome on, and no later failure may undo any call
+	// except the session's last. An error, the context's too, then promises that
+	// the outcome never left, unless it matches [ErrInDoubt].
 	//
 	// If a tag has been revoked, Settle fails with [ErrConnectionLost] and
-	// settles none of them. After any other failure jms gives the connection up.
+	// settles none of them. Unless that revocation reaches the sink within a
+	// second, and after any other failure, jms gives the connection up.
 	// The driver does not keep the slice.
 	Settle(ctx context.Context, o Outcome, tags []Tag, confirm bool) error
 
