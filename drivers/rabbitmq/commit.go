@@ -134,6 +134,7 @@ func (t *commit) applyAtomically() error {
 		}
 		asked = true
 		returns, err = l.commit(len(t.sends) > 0)
+		l.lingerIfLarge()
 		return err
 	})
 	switch {

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/polyjms/polyjms/conformance"
-	_ "github.com/polyjms/polyjms/drivers/rabbitmq"
 	"github.com/polyjms/polyjms/internal/brokertest"
 )
 

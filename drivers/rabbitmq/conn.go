@@ -29,10 +29,11 @@ type conn struct {
 	headerLimit      int          // bytes for all of a message but its body
 	sizeLimit        atomic.Int64 // bytes for its body
 
-	ctx     context.Context // ends with the connection; its cause says why
-	cancel  context.CancelCauseFunc
-	closing atomic.Bool
-	workers sync.WaitGroup
+	ctx         context.Context // ends with the connection; its cause says why
+	cancel      context.CancelCauseFunc
+	closing     atomic.Bool
+	hasClientID atomic.Bool
+	workers     sync.WaitGroup
 
 	dialing sync.Mutex // held while a link is opened
 	links   [roles]atomic.Pointer[link]
@@ -96,6 +97,7 @@ func (c *conn) claimClientID() error {
 	if refused(err, amqp.ResourceLocked) {
 		return fmt.Errorf("%w: another connection holds %s", driver.ErrInvalidClientID, strconv.Quote(c.options.ClientID))
 	}
+	c.hasClientID.Store(err == nil)
 	return err
 }
 
@@ -134,7 +136,7 @@ func (c *conn) Close(ctx context.Context) error {
 		// The broker would not read a farewell on a blocked link.
 		if l := c.links[r].Load(); l != nil && !l.blocked.Load() {
 			done := make(chan struct{})
-			if c.spawn(func() { _ = l.amqp.Close(); close(done) }) {
+			if c.spawn(func() { l.close(); close(done) }) {
 				farewells = append(farewells, done)
 			}
 		}
@@ -150,6 +152,31 @@ func (c *conn) Close(ctx context.Context) error {
 	c.fail(errClosed)
 	c.workers.Wait()
 	return err
+}
+
+// close ends a link politely. It first deletes the exclusive queues that others
+// can tell from, as the broker would do so only some time after its farewell.
+func (l *link) close() {
+	c := l.conn
+	var queues []string
+	c.mu.Lock()
+	for d, owner := range c.temporaries {
+		if a, _ := c.locate(d); owner == l {
+			queues = append(queues, a.Queue)
+		}
+	}
+	c.mu.Unlock()
+	if c.hasClientID.Load() && l == c.links[consuming].Load() {
+		queues = append(queues, names.ClientID(c.options.ClientID))
+	}
+	if len(queues) > 0 {
+		if ch, err := l.amqp.Channel(); err == nil {
+			for _, queue := range queues {
+				_, _ = ch.QueueDelete(queue, false, false, false)
+			}
+		}
+	}
+	_ = l.amqp.Close()
 }
 
 // spawn runs f in a goroutine that Close waits for, unless the connection has ended.

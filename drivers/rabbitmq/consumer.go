@@ -122,8 +122,9 @@ func (s *session) subscribe(src driver.Source) (_ *consumer, err error) {
 
 func (c *consumer) Grant(n int) {
 	c.mu.Lock()
-	c.credit += n
-	c.halted = false
+	if c.err == nil {
+		c.credit, c.halted = c.credit+n, false
+	}
 	c.mu.Unlock()
 	signal(c.wake)
 }

@@ -95,9 +95,12 @@ func (c *conn) buildCascade(target string, delay int64) error {
 	defer k.mu.Unlock()
 	need := bits.Len64(uint64(delay))
 	if need > k.levels {
+		existed := c.look(levelName(t, need-1)) == nil
 		err := c.admin(func(ch *amqp.Channel) error { return declareLevels(ch, t, k.levels, need) })
-		if refused(err, amqp.AccessRefused) && c.look(levelName(t, need-1)) == nil {
+		if existed && refused(err, amqp.AccessRefused) {
 			err = nil // somebody with more rights has built it
+		} else if !existed && err == nil {
+			err = c.ripen(t)
 		}
 		if err != nil {
 			return fmt.Errorf("declare the delay queues: %w", err)

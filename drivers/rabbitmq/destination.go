@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -154,7 +155,17 @@ func (c *conn) create(queue string) error {
 	if err != nil {
 		return fmt.Errorf("the queue is missing and cannot be created: %w", err)
 	}
-	return nil
+	return c.ripen(c.config.QueueType)
+}
+
+// ripen waits after a queue was created, before anything is promised of it. The
+// broker notes a new quorum queue on disk up to a second later, and one that it
+// has not noted does not survive a crash, nor do the messages confirmed to it.
+func (c *conn) ripen(t QueueType) error {
+	if t != Quorum {
+		return nil
+	}
+	return c.sleep(1200 * time.Millisecond)
 }
 
 func (c *conn) Delete(ctx context.Context, d driver.Destination) error {

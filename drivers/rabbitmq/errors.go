@@ -46,7 +46,7 @@ func (l *link) explain(err error) error {
 	switch {
 	case errors.Is(err, amqp.ErrChannelMax):
 		return fmt.Errorf("the broker's channel_max allows no more sessions and consumers on this connection: %w", err)
-	case code == amqp.ResourceLocked, code == amqp.AccessRefused && strings.Contains(text, "in exclusive use"):
+	case code == amqp.ResourceLocked:
 		return fmt.Errorf("%w: %w", driver.ErrIllegalState, err)
 	case code == amqp.AccessRefused:
 		return fmt.Errorf("%w: %w", driver.ErrSecurity, err)

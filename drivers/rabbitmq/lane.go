@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -27,6 +28,7 @@ type lane struct {
 	// Only jobs use these.
 	flows    int
 	prefetch int
+	burst    burst
 
 	mu        sync.Mutex // guards the fields below
 	jobs      []*job
@@ -150,7 +152,11 @@ func (l *lane) end() {
 
 // close returns what is unsettled to its queues, after the jobs before it.
 func (l *lane) close() error {
-	if err := l.do(l.ch.Close); errors.Is(err, driver.ErrConnectionLost) {
+	err := l.do(func() error {
+		l.linger()
+		return l.ch.Close()
+	})
+	if errors.Is(err, driver.ErrConnectionLost) {
 		return err
 	}
 	return nil
@@ -223,7 +229,9 @@ func (l *lane) consume(queue string, prefetch int) (f *flow, err error) {
 		}
 		l.prefetch = f.prefetch
 	}
+	start := time.Now()
 	f.deliveries, err = l.ch.Consume(queue, f.tag, false, false, false, false, nil)
+	l.burst.observe(time.Since(start))
 	return f, err
 }
 
@@ -231,85 +239,6 @@ func (l *lane) consume(queue string, prefetch int) (f *flow, err error) {
 func (l *lane) length(queue string) (int, error) {
 	q, err := l.ch.QueueDeclarePassive(queue, false, false, false, false, nil)
 	return q.Messages, err
-}
-
-// settle applies one outcome to tags.
-func (l *lane) settle(o driver.Outcome, tags []uint64) error {
-	for len(tags) > 0 {
-		n := len(tags)
-		if o == driver.Failed || o == driver.Released {
-			n = l.returnable(tags)
-		}
-		if err := l.write(o, tags[:n]); err != nil {
-			return err
-		}
-		if err := l.ch.TxCommit(); err != nil {
-			return err
-		}
-		tags = tags[n:]
-	}
-	return nil
-}
-
-// returnable gives how many of tags can go back together and keep their order.
-// A quorum queue takes back what each flow had separately.
-func (l *lane) returnable(tags []uint64) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	first := l.ledger.open[tags[0]]
-	for i, tag := range tags {
-		if h := l.ledger.open[tag]; h.quorum && h != first && i > 0 {
-			return i
-		}
-	}
-	return len(tags)
-}
-
-// write adds an outcome to the transaction. It leaves out tags that are not
-// open, since settling one twice would close the channel.
-func (l *lane) write(o driver.Outcome, tags []uint64) error {
-	tags, multiple := l.strike(tags)
-	if multiple {
-		tags = []uint64{slices.Max(tags)}
-	}
-	for _, tag := range tags {
-		var err error
-		switch o {
-		case driver.Accepted:
-			err = l.ch.Ack(tag, multiple)
-		case driver.Failed, driver.Released:
-			err = l.ch.Nack(tag, multiple, true)
-		default: // an expired message too takes the queue's dead-letter route, as it would have there
-			err = l.ch.Nack(tag, multiple, false)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// strike takes tags out of the ledger. It returns those that were in it, and
-// whether one frame can settle them all.
-func (l *lane) strike(tags []uint64) (open []uint64, multiple bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	open = make([]uint64, 0, len(tags))
-	for _, tag := range tags {
-		h, ok := l.ledger.open[tag]
-		if !ok {
-			continue
-		}
-		delete(l.ledger.open, tag)
-		open = append(open, tag)
-		if h.flow != nil {
-			h.flow.unsettled.Add(-1)
-		}
-		if h.consumer != nil {
-			h.consumer.settling.Store(true)
-		}
-	}
-	return open, len(open) > 1 && l.ledger.clearUpTo(slices.Max(open))
 }
 
 // sync makes a round trip through the channel, and through q if the user may.

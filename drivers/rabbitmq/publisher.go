@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -175,7 +177,13 @@ func (p *publisher) land(f *flight) {
 func (p *publisher) resend(f *flight) bool {
 	s := p.session
 	_, repeated := f.receipt.(secondTry)
-	if repeated || f.message.Destination.Temporary || errors.Is(f.returned, driver.ErrInDoubt) || !s.sending.tryLock() {
+	if repeated || f.message.Destination.Temporary || errors.Is(f.returned, driver.ErrInDoubt) || p.first() != nil {
+		return false
+	}
+	// The library gives up on returns that are not read within five seconds.
+	ctx, cancel := context.WithTimeout(s.conn.ctx, time.Second)
+	defer cancel()
+	if s.sending.lock(ctx) != nil {
 		return false
 	}
 	defer s.sending.unlock()
@@ -231,7 +239,11 @@ func (p *publisher) end() {
 // refusedPublish reports whether the broker closed a channel over a publish, of
 // which it then took no further notice.
 func refusedPublish(err error) bool {
-	return errors.Is(err, driver.ErrSecurity) || errors.Is(err, driver.ErrInvalidDestination) || errors.Is(err, driver.ErrTooLarge)
+	if errors.Is(err, driver.ErrConnectionLost) {
+		return false
+	}
+	code, text := refusal(err)
+	return code == amqp.AccessRefused || code == amqp.NotFound && strings.Contains(text, "no exchange") || errors.Is(err, driver.ErrTooLarge)
 }
 
 // close closes the channel once the broker has answered for every message.

@@ -27,7 +27,11 @@ const (
 	// A pass that finds nothing is paid for with idleRatio times as long a rest,
 	// which may be owed for a while: a new message is then still found at once.
 	idleRatio  = 25
-	idleCredit = 25 * time.Second
+	idleCredit = 15 * time.Second
+
+	// A pass costs the time that it takes, but no more than about twice what it
+	// takes of this process's CPU: a busy broker must not make it wait minutes.
+	passCost, messageCost, byteCost = time.Millisecond, 30 * time.Microsecond, 4 * time.Nanosecond
 
 	// One message may have come and another gone, so an unchanged length earns
 	// only this much patience.
@@ -84,11 +88,12 @@ func (s *scanner) pass() error {
 	s.queue.place.sweeping.Lock()
 	defer s.queue.place.sweeping.Unlock()
 
-	start, before := time.Now(), len(s.held)
+	start, before, work := time.Now(), len(s.held), passCost
 	var returns []uint64
 	full := false // once a match is returned, keeping a later one would break the order
 	w := &sweep{lane: s.lane.lane, queue: s.queue, do: s.fetch}
 	w.visit = func(d *amqp.Delivery, f *flow) {
+		work += messageCost + time.Duration(len(d.Body))*byteCost
 		if delivery := s.decode(d, f); !full && s.src.Match(delivery.Message) {
 			// Matches that were dear to reach are kept beyond the credit.
 			if full = s.want()+min(s.src.Window, w.taken/surplusRatio) <= 0; !full {
@@ -112,7 +117,7 @@ func (s *scanner) pass() error {
 	if s.left = len(returns); !w.done || full {
 		s.left = -1
 	}
-	s.schedule(time.Since(start), len(s.held) > before, len(returns) > 0)
+	s.schedule(min(time.Since(start), work), len(s.held) > before, len(returns) > 0)
 	return nil
 }
 

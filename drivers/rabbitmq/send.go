@@ -148,23 +148,11 @@ func (s *session) openPublisher(ctx context.Context) (*publisher, error) {
 type turn chan struct{}
 
 func (t turn) lock(ctx context.Context) error {
-	if t.tryLock() {
-		return nil
-	}
 	select {
 	case t <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	}
-}
-
-func (t turn) tryLock() bool {
-	select {
-	case t <- struct{}{}:
-		return true
-	default:
-		return false
 	}
 }
 

@@ -128,6 +128,8 @@ func (c *conn) define(id names.Subscription, topic names.Address, fingerprint in
 	})
 	if err != nil && fresh {
 		_ = c.deleteQueue(name)
+	} else if fresh {
+		err = c.ripen(t)
 	}
 	return &queue{name: name, quorum: t == Quorum}, err
 }
@@ -213,7 +215,7 @@ func (c *conn) Unsubscribe(ctx context.Context, name string) error {
 // Subscribe starts no consumer, so it would succeed again for ever; this way
 // the attempt that follows the failure reports it.
 func (c *conn) noteRefusal(src driver.Source, err error) {
-	if errors.Is(err, driver.ErrSecurity) || errors.Is(err, driver.ErrIllegalState) {
+	if errors.Is(err, driver.ErrSecurity) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.refusals[src.Destination.String()+src.Subscription] = err

@@ -47,6 +47,8 @@ func Encode(m *driver.Message, now int64, headerLimit int) (amqp.Publishing, err
 	put(h, deliveryTimeHeader, m.DeliveryTime)
 	if p.Type != m.Type {
 		h[typeHeader] = m.Type
+	} else if m.Type != javaText {
+		put(h, javaType, m.Type) // unless a text body needs that header
 	}
 	if left := m.Expiration - now; m.Expiration != 0 && left <= MaxTTL {
 		p.Expiration = strconv.FormatInt(max(left, 0), 10)

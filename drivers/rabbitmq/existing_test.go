@@ -1,0 +1,219 @@
+package rabbitmq_test
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/polyjms/polyjms/jms"
+)
+
+func TestExistingQueuesAreUsedAsTheyAre(t *testing.T) {
+	for name, args := range map[string]amqp.Table{
+		"plain":          nil,
+		"many arguments": {"x-message-ttl": int32(600_000), "x-max-priority": int8(3), "x-dead-letter-exchange": "nowhere", "x-max-length": int64(1000)},
+		"quorum":         {"x-queue-type": "quorum", "x-delivery-limit": int32(5)},
+		"single active":  {"x-single-active-consumer": true},
+		"quorum single":  {"x-queue-type": "quorum", "x-single-active-consumer": true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			q, s := r.existing(args), r.session(jms.Transacted)
+			for _, body := range numbers(0, 40) {
+				r.send(s, q, body)
+			}
+			r.check(s.Commit(r.ctx))
+			c := r.consumer(s, q, jms.WithPrefetch(2))
+			r.want(c, numbers(0, 39)...)
+			r.check(errorOf(c.TryReceive(r.ctx)))
+			r.wantNothing(c)
+			r.check(s.Commit(r.ctx))
+			r.check(s.Close(r.ctx))
+			r.wantNothing(r.consumer(r.session(jms.AutoAck), q))
+			r.check(errorOf(r.channel().QueueDeclare(q.Name(), true, false, false, false, args)))
+		})
+	}
+}
+
+func TestAnAutoDeleteQueueLastsAsLongAsItsConsumer(t *testing.T) {
+	r := newRig(t)
+	q, conn := r.queue(), r.dial(once)
+	r.check(errorOf(r.channel().QueueDeclare(q.Name(), true, true, false, false, nil)))
+	r.fill(q, 30)
+	s := r.sessionOn(conn, jms.ClientAck)
+	r.wantListed(s, q, numbers(0, 30))
+	r.want(r.consumer(s, q, jms.WithSelector("n = 29"), jms.WithPrefetch(0)), "29")
+
+	c := r.consumer(s, q, jms.WithPrefetch(4))
+	r.check(r.want(c, numbers(0, 10)...).Ack(r.ctx))
+	r.check(conn.Stop(r.ctx))
+	r.check(conn.Start())
+	r.want(c, numbers(10, 29)...)
+	r.wantNothing(c)
+	r.fill(q, 1)
+	r.want(c, "0")
+	r.check(errorOf(r.channel().QueueDeclare(q.Name(), true, true, false, false, nil)))
+}
+
+func TestAStreamTakesSendsAndRefusesConsumers(t *testing.T) {
+	r := newRig(t)
+	q, s := r.existing(amqp.Table{"x-queue-type": "stream"}), r.session(jms.AutoAck)
+	r.send(s, q, "a")
+	r.fails(errorOf(s.NewConsumer(r.ctx, q)), jms.ErrNotSupported, "stream")
+	r.fails(errorOf(r.browse(s, q)), jms.ErrNotSupported, "stream")
+	r.send(s, q, "b")
+}
+
+func TestNoMessageIsScannedIntoADeliveryLimit(t *testing.T) {
+	for _, option := range []string{"allowScan=false", "allowScan=true"} {
+		r := newRig(t).with(option)
+		q := r.existing(amqp.Table{"x-queue-type": "quorum", "x-dead-letter-exchange": "nowhere", "x-message-ttl": int32(600_000), "x-delivery-limit": int32(1)})
+		r.fill(q, 1)
+		s := r.session(jms.AutoAck)
+		r.fails(errorOf(s.NewConsumer(r.ctx, q, jms.WithSelector("n = 5"))), jms.ErrNotSupported, "delivery limit")
+		r.fails(errorOf(r.browse(s, q)), jms.ErrNotSupported, "delivery limit")
+		if r.want(r.consumer(s, q), "0").Redelivered() {
+			t.Error("the message had been taken")
+		}
+	}
+	r := newRig(t)
+	r.fails(errorOf(r.browse(r.session(jms.AutoAck), r.existing(amqp.Table{"x-queue-type": "quorum"}))), jms.ErrNotSupported, "delivery limit")
+}
+
+// asUser makes later connections log in as a new user with these permissions.
+func (r *rig) asUser(configure, write, read string) {
+	name := unique()
+	r.ctl("eval", fmt.Sprintf(`U = <<%q>>, rabbit_auth_backend_internal:add_user(U, <<"secret">>, <<"test">>),
+		rabbit_auth_backend_internal:set_permissions(U, <<"/">>, <<%q>>, <<%q>>, <<%q>>, <<"test">>).`, name, configure, write, read))
+	r.Cleanup(func() { r.ctl("delete_user", name) })
+	u := r.parsedURL()
+	u.User = url.UserPassword(name, "secret")
+	r.url = u.String()
+}
+
+func TestAUserWithNoConfigurePermission(t *testing.T) {
+	r := newRig(t)
+	classic, quorum, secret := r.existing(nil), r.existing(amqp.Table{"x-queue-type": "quorum"}), r.existing(nil)
+	r.asUser("^$", "^amq.default$", "^("+classic.Name()+"|"+quorum.Name()+")$")
+
+	for _, q := range []jms.Destination{classic, quorum} {
+		plain, tx := r.session(jms.AutoAck), r.session(jms.Transacted)
+		r.send(plain, q, "0")
+		for _, body := range numbers(1, 30) {
+			r.send(tx, q, body)
+		}
+		r.check(tx.Commit(r.ctx))
+		r.fails(errorOf(plain.NewConsumer(r.ctx, q, jms.WithSelector("n = 1"))), jms.ErrNotSupported, "allowScan=true")
+		r.fails(errorOf(r.browse(plain, q)), jms.ErrNotSupported, "allowScan=true")
+		c := r.consumer(tx, q)
+		r.want(c, numbers(0, 30)...)
+		r.wantNothing(c)
+		r.send(plain, q, "more")
+		r.check(errorOf(c.TryReceive(r.ctx)))
+		r.check(tx.Commit(r.ctx))
+		r.check(tx.Close(r.ctx))
+	}
+
+	s, topic := r.session(jms.AutoAck), jms.Topic(unique())
+	r.fails(errorOf(s.NewConsumer(r.ctx, secret)), jms.ErrSecurity, secret.Name())
+	r.fails(errorOf(s.NewConsumer(r.ctx, topic)), jms.ErrSecurity)
+	r.fails(s.Send(r.ctx, r.queue(), text("x")), jms.ErrSecurity, "missing")
+	r.fails(s.Send(r.ctx, classic, text("x"), jms.WithDelay(time.Second)), jms.ErrSecurity, "delay")
+	r.fails(errorOf(jms.Dial(r.ctx, r.url, jms.WithClientID(unique()))), jms.ErrSecurity)
+	err := s.Send(r.ctx, topic, text("x"))
+	if r.fails(err, jms.ErrSecurity, "amq.topic"); errors.Is(err, jms.ErrInDoubt) {
+		t.Errorf("a refusal is in doubt: %v", err)
+	}
+	if _, ok := errors.AsType[*amqp.Error](err); !ok {
+		t.Errorf("%v hides the library's error", err)
+	}
+
+	// A refused send rolls its transaction back, and the session goes on.
+	r.send(s, classic, "in")
+	tx := r.session(jms.Transacted)
+	c := r.consumer(tx, classic)
+	r.want(c, "in")
+	r.send(tx, quorum, "half")
+	r.send(tx, topic, "forbidden")
+	err = tx.Commit(r.ctx)
+	r.fails(err, jms.ErrRolledBack)
+	r.fails(err, jms.ErrSecurity)
+	r.want(c, "in")
+	r.check(tx.Commit(r.ctx))
+	r.check(tx.Close(r.ctx))
+
+	s = r.with("allowScan=true").session(jms.AutoAck)
+	for _, q := range []jms.Destination{classic, quorum} {
+		r.fill(q, 5)
+		r.wantListed(s, q, numbers(0, 5))
+		r.want(r.consumer(s, q, jms.WithSelector("n = 3")), "3")
+	}
+}
+
+func TestAQueueWithAnExclusiveConsumerGivesAnError(t *testing.T) {
+	r := newRig(t)
+	q := r.existing(nil)
+	r.check(errorOf(r.channel().Consume(q.Name(), "", false, true, false, false, nil)))
+	r.fails(errorOf(r.consumer(r.session(jms.AutoAck), q).Receive(r.ctx)), jms.ErrSecurity, "exclusive")
+}
+
+// In an AMQP transaction the acknowledgement would be applied and the send dropped.
+func TestACommitToAFullQueueLosesNothing(t *testing.T) {
+	for _, queueType := range []string{"classic", "quorum"} {
+		t.Run(queueType, func(t *testing.T) {
+			r := newRig(t)
+			in, full := r.existing(nil), r.existing(amqp.Table{"x-queue-type": queueType, "x-max-length": int32(1), "x-overflow": "reject-publish"})
+			r.fill(in, 1)
+			for s := r.session(jms.AutoAck); s.Send(r.ctx, full, text("filler")) == nil; { // a quorum queue overshoots
+				if r.ready(full) > 100 {
+					t.Fatal("the queue never refuses")
+				}
+			}
+			seen, option := newEvents()
+			tx := r.session(jms.Transacted, option)
+			c := r.consumer(tx, in)
+			r.want(c, "0")
+			r.send(tx, full, "result")
+			err := tx.Commit(r.ctx)
+			if err == nil { // a channel learns that a quorum queue is full only by sending to it
+				r.fill(in, 1)
+				r.want(c, "0")
+				r.send(tx, full, "result")
+				err = tx.Commit(r.ctx)
+			}
+			r.fails(err, jms.ErrRolledBack, "full")
+			r.await(seen, jms.EventWarning)
+			r.want(c, "0")
+		})
+	}
+}
+
+func TestConfirmedCommits(t *testing.T) {
+	r := newRig(t).with("commit=confirmed")
+	in, other, out := r.existing(nil), r.existing(nil), r.queue()
+	full := r.existing(amqp.Table{"x-max-length": int32(0), "x-overflow": "reject-publish"})
+	r.fill(in, 2)
+	r.fill(other, 1)
+	tx := r.session(jms.Transacted)
+	c := r.consumer(tx, in)
+	r.want(c, "0")
+	r.want(r.consumer(tx, other), "0")
+	r.send(tx, out, "first")
+	r.check(tx.Commit(r.ctx))
+
+	r.want(c, "1")
+	r.send(tx, out, "half")
+	r.send(tx, full, "refused")
+	r.fails(tx.Commit(r.ctx), jms.ErrInDoubt)
+	r.want(c, "1")
+	r.check(tx.Close(r.ctx))
+
+	s := r.session(jms.AutoAck)
+	r.wantListed(s, out, []string{"first", "half"})
+	r.wantListed(s, in, []string{"1"})
+	r.wantListed(s, other, nil)
+}

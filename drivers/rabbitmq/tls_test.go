@@ -1,0 +1,87 @@
+package rabbitmq_test
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/polyjms/polyjms/jms"
+)
+
+// certificate makes one for loopback that also names a user, signed by parent
+// or else by itself, and writes it with its key to a file.
+func (r *rig) certificate(name string, parent *tls.Certificate) (tls.Certificate, string) {
+	public, private, err := ed25519.GenerateKey(rand.Reader)
+	r.check(err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		IsCA: parent == nil, BasicConstraintsValid: true,
+	}
+	if parent == nil {
+		template.KeyUsage = x509.KeyUsageCertSign
+		parent = &tls.Certificate{Leaf: template, PrivateKey: private}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent.Leaf, public, parent.PrivateKey)
+	r.check(err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	r.check(err)
+	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	file := filepath.Join(r.TempDir(), "certificate.pem")
+	r.check(os.WriteFile(file, both, 0o600))
+	certificate, err := tls.X509KeyPair(both, both)
+	r.check(err)
+	return certificate, file
+}
+
+func TestTLSAndCertificateLogin(t *testing.T) {
+	r := newRig(t)
+	u := r.parsedURL()
+	ca, caFile := r.certificate("authority", nil)
+	_, serverFile := r.certificate("broker", &ca)
+	client, _ := r.certificate(u.User.Username(), &ca)
+	stranger, _ := r.certificate("nobody", &ca)
+	roots := x509.NewCertPool()
+	roots.AddCert(ca.Leaf)
+
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	r.check(err)
+	u.Scheme, u.Host = "rabbitmq+tls", free.Addr().String()
+	r.check(free.Close())
+	listener := fmt.Sprintf(`{"127.0.0.1", %s}`, u.Port())
+	r.ctl("eval", fmt.Sprintf(`
+		{ok, _} = application:ensure_all_started(ssl),
+		ok = rabbit_networking:start_ssl_listener(%s, [{cacertfile, %q}, {certfile, %q}, {keyfile, %[3]q}, {verify, verify_peer}, {fail_if_no_peer_cert, false}], 1),
+		[Plugin] = [P || Dir <- string:split(element(2, application:get_env(rabbit, plugins_dir)), ":", all), P <- filelib:wildcard(Dir ++ "/rabbitmq_auth_mechanism_ssl-*/ebin")],
+		code:add_patha(Plugin),
+		rabbit_registry:register(auth_mechanism, <<"EXTERNAL">>, rabbit_auth_mechanism_ssl),
+		application:set_env(rabbit, ssl_cert_login_from, common_name),
+		application:set_env(rabbit, auth_mechanisms, ['EXTERNAL' | element(2, application:get_env(rabbit, auth_mechanisms))]).`, listener, caFile, serverFile))
+	defer r.ctl("eval", fmt.Sprintf(`
+		application:set_env(rabbit, auth_mechanisms, element(2, application:get_env(rabbit, auth_mechanisms)) -- ['EXTERNAL']),
+		rabbit_networking:stop_tcp_listener(%s).`, listener))
+
+	roundTrip := func(config *tls.Config) {
+		q, s := r.queue(), r.session(jms.AutoAck, jms.WithTLS(config))
+		r.send(s, q, "a")
+		r.want(r.consumer(s, q), "a")
+	}
+	r.url = u.String()
+	r.fails(errorOf(jms.Dial(r.ctx, r.url)), jms.ErrSecurity, "certificate")
+	r.fails(errorOf(jms.Dial(r.ctx, "rabbitmq://"+u.Host)), jms.ErrNotSupported, "rabbitmq+tls")
+	roundTrip(&tls.Config{RootCAs: roots})
+
+	u.User = nil
+	r.url = u.String() + "?sasl=external"
+	r.fails(errorOf(jms.Dial(r.ctx, r.url, jms.WithTLS(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{stranger}}))), jms.ErrSecurity)
+	roundTrip(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{client}})
+}

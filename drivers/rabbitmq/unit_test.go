@@ -1,0 +1,156 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func TestURLOptions(t *testing.T) {
+	parse := func(raw string) (driver.Connector, error) {
+		u, err := driver.ParseURL(raw)
+		if err != nil {
+			t.Fatal(err)
+		}
+		c, err := open(u)
+		return c, errors.Join(err, u.Params.Err())
+	}
+	got, err := parse("rabbitmq://a,b:1/v%2F?queueType=quorum&topicExchange=t&allowScan=true&commit=confirmed&sasl=external&brokerMessageSize=9")
+	want := Config{
+		Hosts: []string{"a", "b:1"}, VirtualHost: "v/", QueueType: Quorum, TopicExchange: "t",
+		AllowScan: true, ConfirmedCommit: true, ExternalAuth: true, BrokerMessageSize: 9,
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := want.Connect(context.Background(), driver.Options{}); !errors.Is(err, driver.ErrSecurity) {
+		t.Errorf("sasl=external without TLS: %v", err)
+	}
+	for raw, word := range map[string]string{
+		"rabbitmq://":                              "host",
+		"rabbitmq://h?queueType=stream":            "classic, quorum",
+		"rabbitmq://h?queuetype=quorum":            "queueType",
+		"rabbitmq://h?brokerMessageSize=-1":        "negative",
+		"rabbitmq://h/" + strings.Repeat("v", 256): "virtual host",
+	} {
+		if _, err := parse(raw); err == nil || !strings.Contains(err.Error(), word) {
+			t.Errorf("%s: got %v, want a word of %s", raw, err, word)
+		}
+	}
+}
+
+// Existing brokers have queues with these arguments and messages with these
+// headers. A release that changed one could not use them.
+func TestGoldenTopology(t *testing.T) {
+	diverted := func(t QueueType, a names.Address) []any {
+		o := &outgoing{address: a, content: amqp.Publishing{Headers: amqp.Table{}, Expiration: "5"}}
+		o.divert(t, 1029)
+		return []any{o.exchange, o.content.Expiration, o.content.Headers}
+	}
+	for _, g := range []struct{ got, want any }{
+		{queueArgs(Classic), amqp.Table{"x-queue-type": "classic", "x-max-priority": int32(9)}},
+		{queueArgs(Quorum), amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int64(1_000_000_000_000)}},
+		{subscriptionArgs(names.Subscription{Durable: true}, Classic, 7), amqp.Table{"x-queue-type": "classic", "x-max-priority": int32(9), "x-max-length-bytes": int64(7)}},
+		{subscriptionArgs(names.Subscription{}, Classic, 7)["x-expires"], int32(300_000)},
+		{sinkArgs(), amqp.Table{"x-queue-type": "classic", "x-max-length": int32(0), "x-overflow": "drop-head"}},
+		{waitArgs(Classic, 8, "next"), amqp.Table{"x-queue-type": "classic", "x-message-ttl": int64(8), "x-dead-letter-exchange": "next"}},
+		{waitArgs(Quorum, 8, ""), amqp.Table{
+			"x-queue-type": "quorum", "x-message-ttl": int64(8), "x-dead-letter-exchange": "", "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish",
+		}},
+		{[]string{levelName(Classic, -1), levelName(Classic, 0)}, []string{"polyjms.v1.delay.classic.due", "polyjms.v1.delay.classic.00"}},
+		{diverted(Classic, names.Address{Exchange: "amq.topic"}), []any{"polyjms.v1.delay.classic.10", "", amqp.Table{
+			"polyjms-delay-0": true, "polyjms-delay-2": true, "polyjms-delay-10": true, "polyjms-delay-to": "amq.topic",
+		}}},
+		{diverted(Quorum, names.Address{Key: "q"}), []any{"polyjms.v1.delay.quorum.10", "", amqp.Table{
+			"polyjms-delay-0": true, "polyjms-delay-2": true, "polyjms-delay-10": true, "polyjms-delay-to": "amq.default", "BCC": []any{"polyjms.v1.delay.quorum.sink"},
+		}}},
+	} {
+		if !reflect.DeepEqual(g.got, g.want) {
+			t.Errorf("got  %#v\nwant %#v", g.got, g.want)
+		}
+	}
+}
+
+func TestADelayEndsNeverEarlyAndAtMostAStepLate(t *testing.T) {
+	const sent, delay = 1_700_000_000_000, 1000
+	m := &driver.Message{Timestamp: sent, DeliveryTime: sent + delay}
+	for now := int64(sent - 300); now < sent+2*delay; now++ {
+		wait := delayOf(m, now)
+		if late := now + wait - m.DeliveryTime; late < 0 || wait > 0 && late >= 250 {
+			t.Fatalf("published %d ms after the send, it waits %d ms", now-sent, wait)
+		}
+	}
+	if first, later := delayOf(m, sent), delayOf(m, sent+100); first != later {
+		t.Errorf("equal delays take the paths %d and %d", first, later)
+	}
+}
+
+func TestOneFrameNeverSettlesAnotherDelivery(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	clear := 0
+	for range 2000 {
+		var l ledger[bool]
+		unsettled := map[uint64]bool{} // as the broker sees it
+		for i := range uint64(6) {
+			unsettled[i+1] = true
+		}
+		for _, i := range random.Perm(6)[:1+random.IntN(6)] {
+			tag := uint64(i + 1)
+			if l.enter(tag, true); random.IntN(4) > 0 {
+				delete(l.open, tag)
+				delete(unsettled, tag)
+				if !l.clearUpTo(tag) {
+					continue
+				}
+				if clear++; slices.ContainsFunc(slices.Collect(maps.Keys(unsettled)), func(other uint64) bool { return other < tag }) {
+					t.Fatalf("all up to %d would settle one of %v", tag, unsettled)
+				}
+			}
+		}
+	}
+	if clear == 0 {
+		t.Error("one frame never sufficed")
+	}
+}
+
+const inequivalent = "PRECONDITION_FAILED - inequivalent arg "
+
+func TestAdopt(t *testing.T) {
+	for text, want := range map[string]amqp.Table{
+		"'n' for queue 'q' in vhost '/': received '9' but current is '3'":                                   {"n": int64(3), "s": "a"},
+		"'s' for queue 'q' in vhost '/': received 'a' but current is '3'":                                   {"n": 9, "s": "3"},
+		"'n' for queue 'q' in vhost '/': received the value '9' of type 'signedint' but current is none":    {"s": "a"},
+		"'b' for queue 'q' in vhost '/': received none but current is the value 'true' of type 'bool'":      {"n": 9, "s": "a", "b": true},
+		"'s' for queue ' but current is none' in vhost '/': received 'a' but current is 'it's'":             {"n": 9, "s": "it's"},
+		"'e' for queue 'q' in vhost '/': received none but current is the value '' of type 'longstr'":       {"n": 9, "s": "a", "e": ""},
+		"'n' for queue 'a-long-name' in vhost '/': received none but current is the value '5' of type '...": nil,
+	} {
+		d := declaration{args: amqp.Table{"n": 9, "s": "a"}}
+		if ok := d.adopt(&amqp.Error{Server: true, Code: 406, Reason: inequivalent + text}); ok != (want != nil) || ok && !reflect.DeepEqual(d.args, want) {
+			t.Errorf("%s: got %v, %v", text, d.args, ok)
+		}
+	}
+}
+
+func FuzzAdopt(f *testing.F) {
+	f.Add("'x-max-priority' for queue 'q' in vhost '/': received none but current is the value '3' of type 'byte'")
+	f.Add("'durable' for queue 'q' in vhost '/': received 'true' but current is 'false'")
+	f.Fuzz(func(t *testing.T, text string) {
+		d := declaration{args: queueArgs(Classic)}
+		if d.adopt(&amqp.Error{Server: true, Code: 406, Reason: inequivalent + text}) {
+			if err := d.args.Validate(); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+}
