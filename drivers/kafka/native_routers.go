@@ -21,7 +21,7 @@ func (rs *routers) get(client *kafkawire.Client, t *target) *group.Router {
 		if rs.byTopic == nil || len(rs.byTopic) >= maxTargets {
 			rs.byTopic = map[string]*group.Router{}
 		}
-		r = group.NewRouter(client, t.topic, t.partitions)
+		r = group.NewRouter(client, t.topic)
 		rs.byTopic[t.topic] = r
 	}
 	return r

@@ -49,6 +49,7 @@ type Client struct {
 	watchers     int
 	brokers      map[int32]string
 	leaders      map[string][]int32
+	counts       map[string]count
 	coordinators map[coordinatorKey]string
 }
 
@@ -61,6 +62,7 @@ func Connect(ctx context.Context, addr string, cfg Config) (*Client, error) {
 		sockets:      map[*socket]struct{}{},
 		idle:         map[string][]*socket{},
 		leaders:      map[string][]int32{},
+		counts:       map[string]count{},
 		coordinators: map[coordinatorKey]string{},
 	}
 	c.life, c.end = context.WithCancelCause(context.Background())

@@ -65,6 +65,31 @@ func (c *Client) describe(ctx context.Context, addr string, topics []string) ([]
 	return found, nil
 }
 
+// A count is the number of a topic's partitions, as once seen.
+type count struct {
+	partitions int
+	seen       time.Time
+}
+
+// PartitionCount tells how many partitions a topic has, from memory if that is
+// younger than maxAge.
+func (c *Client) PartitionCount(ctx context.Context, topic string, maxAge time.Duration) (int, error) {
+	c.mu.Lock()
+	known, ok := c.counts[topic]
+	c.mu.Unlock()
+	if ok && time.Since(known.seen) < maxAge {
+		return known.partitions, nil
+	}
+	found, err := c.Metadata(ctx, topic)
+	if err != nil {
+		return 0, err
+	}
+	if found[0].Err == nil && found[0].Partitions == 0 {
+		return 0, absentError(topic)
+	}
+	return found[0].Partitions, found[0].Err
+}
+
 // ListTopics names every topic that the client may describe.
 func (c *Client) ListTopics(ctx context.Context) ([]string, error) {
 	var res metadata.Response
@@ -91,14 +116,17 @@ func (c *Client) learn(res *metadata.Response) {
 	for ; c.watchers < min(len(c.brokers), watchLimit) && c.Err() == nil; c.watchers++ {
 		c.tasks.Go(func() { c.watch(nil) })
 	}
-	if len(c.leaders) > cacheLimit {
+	if len(c.counts) > cacheLimit {
 		clear(c.leaders)
+		clear(c.counts)
 	}
 	for _, t := range res.Topics {
 		delete(c.leaders, t.Name)
-		if t.ErrorCode != 0 {
+		delete(c.counts, t.Name)
+		if t.ErrorCode != 0 || len(t.Partitions) == 0 {
 			continue
 		}
+		c.counts[t.Name] = count{len(t.Partitions), time.Now()}
 		leaders := slices.Repeat([]int32{-1}, len(t.Partitions))
 		for _, p := range t.Partitions {
 			if p.PartitionIndex >= 0 && int(p.PartitionIndex) < len(leaders) {

@@ -245,10 +245,15 @@ func (t *Transactor) finish(ctx context.Context, commit bool) (unsure bool, err 
 	}
 	var res endtxn.Response
 	err = t.client.coordinate(ctx, exchange{
-		key:     transactionKey(t.id),
-		req:     &endtxn.Request{TransactionalID: t.id, ProducerID: t.identity.id, ProducerEpoch: t.identity.epoch, Committed: commit},
-		res:     &res,
-		verdict: func() error { return refusal(res.ErrorCode, "") },
+		key: transactionKey(t.id),
+		req: &endtxn.Request{TransactionalID: t.id, ProducerID: t.identity.id, ProducerEpoch: t.identity.epoch, Committed: commit},
+		res: &res,
+		verdict: func() error {
+			if kafka.Error(res.ErrorCode) == kafka.Unknown { // as while the coordinator times the transaction out
+				return refusal(int16(kafka.GroupCoordinatorNotAvailable), "the coordinator failed unexpectedly")
+			}
+			return refusal(res.ErrorCode, "")
+		},
 		failed: func(err error) {
 			t.failed(err)
 			unsure = unsure || !busy(err) && !isAny(err, kafka.ProducerFenced, kafka.InvalidProducerEpoch,

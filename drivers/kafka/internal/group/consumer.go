@@ -93,6 +93,9 @@ func Open(ctx context.Context, cfg Config) (*Consumer, error) {
 	if c.partitions, err = cfg.count(ctx); err != nil {
 		return nil, err
 	}
+	if err := cfg.checkReadable(ctx); err != nil {
+		return nil, err
+	}
 	if err := c.fixStart(ctx); err != nil {
 		return nil, err
 	}
@@ -244,7 +247,7 @@ func (c *Consumer) stayActive() { c.idleAt = time.Now().Add(c.idleTime) }
 func (c *Consumer) Grant(n int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.active() && !c.idleAt.IsZero() && !c.bidActive {
+	if c.peers > 0 && !c.bidActive && !c.active() && !c.idleAt.IsZero() {
 		c.idleTime = min(2*c.idleTime, longestWait)
 	}
 	if c.credit += n; c.credit == n {

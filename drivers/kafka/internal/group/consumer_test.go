@@ -346,25 +346,3 @@ func TestSubscriptionWhoseOffsetsExpiredLosesNothing(t *testing.T) {
 	m.want("since")
 	receive(b, "the warning", m.warnings)
 }
-
-func TestBurstOfSendsMovesOnToAnotherPartition(t *testing.T) {
-	t.Parallel()
-	router := group.NewRouter(nil, "t", 2)
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
-	var routed []kafkawire.TopicPartition
-	for len(routed) < 5000 {
-		to, err := router.Route(ended, new(kafkawire.Record), true)
-		if err != nil { // it would wait
-			break
-		}
-		routed = append(routed, to)
-	}
-	for i, to := range routed {
-		router.Sent(to, int64(i))
-	}
-	to, err := router.Route(ended, new(kafkawire.Record), true)
-	if n := len(routed); err != nil || n == 5000 || len(slices.Compact(routed)) != 1 || to == routed[0] {
-		t.Fatalf("%d records went to %v, and the next to %v, %v", n, routed[0], to, err)
-	}
-}

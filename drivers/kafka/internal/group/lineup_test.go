@@ -1,14 +1,22 @@
 package group
 
 import (
+	"context"
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/polyjms/polyjms/internal/kafkawire"
 )
+
+type fixedCount int
+
+func (n fixedCount) PartitionCount(context.Context, string, time.Duration) (int, error) {
+	return int(n), nil
+}
 
 func all(*kafkawire.Record) (int, bool) { return 0, true }
 
@@ -17,7 +25,7 @@ func all(*kafkawire.Record) (int, bool) { return 0, true }
 func TestLineupRestoresTheOrderOfARouter(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		logs := make([][]kafkawire.Record, rapid.IntRange(1, trailLimit+1).Draw(t, "partitions"))
-		router := NewRouter(nil, "t", len(logs))
+		router := NewRouter(fixedCount(len(logs)), "t")
 		var want, got []string
 		for burst, size := range rapid.SliceOfN(rapid.IntRange(1, 3), 1, 40).Draw(t, "bursts") {
 			var places []kafkawire.Position
@@ -97,5 +105,26 @@ func TestTrailFormat(t *testing.T) {
 	}
 	if got := trailOf(&kafkawire.Record{Headers: after("3:120,5:1,4:87")}); !slices.Equal(got, marks) {
 		t.Errorf("read as %v", got)
+	}
+}
+
+func TestBurstOfSendsMovesOnToAnotherPartition(t *testing.T) {
+	router := NewRouter(fixedCount(2), "t")
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	var routed []kafkawire.TopicPartition
+	for len(routed) < 5000 {
+		to, err := router.Route(ended, new(kafkawire.Record), true)
+		if err != nil { // it would wait
+			break
+		}
+		routed = append(routed, to)
+	}
+	for i, to := range routed {
+		router.Sent(to, int64(i))
+	}
+	to, err := router.Route(ended, new(kafkawire.Record), true)
+	if n := len(routed); err != nil || n == 5000 || len(slices.Compact(routed)) != 1 || to == routed[0] {
+		t.Fatalf("%d records went to %v, and the next to %v, %v", n, routed[0], to, err)
 	}
 }

@@ -2,12 +2,14 @@ package group
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
 )
 
 const (
@@ -17,18 +19,22 @@ const (
 	burstRecords, burstBytes = 1000, 1 << 20
 )
 
+// A Counter is the part of [kafkawire.Client] that a [Router] uses.
+type Counter interface {
+	PartitionCount(ctx context.Context, topic string, maxAge time.Duration) (int, error)
+}
+
 // A Router chooses the partitions for one session's messages to one topic.
 //
 // A record with a key goes where Java would put it. The others go round the
 // partitions, moving on only when all earlier ones have their offsets, so that
 // each can name those before it. It is safe for concurrent use.
 type Router struct {
-	client *kafkawire.Client
+	client Counter
 	topic  string
 
 	mu         sync.Mutex // guards the fields below
 	partitions int
-	counted    time.Time
 	current    int32
 	records    int // sent to the current partition
 	bytes      int
@@ -38,25 +44,29 @@ type Router struct {
 	landed     chan struct{} // closed when inFlight reaches zero; nil if nobody waits
 }
 
-// NewRouter takes the number of partitions that the topic has now.
-func NewRouter(client *kafkawire.Client, topic string, partitions int) *Router {
-	return &Router{client: client, topic: topic, partitions: partitions, counted: time.Now(), current: rand.Int32N(int32(partitions))}
-}
+// NewRouter does no I/O.
+func NewRouter(client Counter, topic string) *Router { return &Router{client: client, topic: topic} }
 
 // Route gives the partition for r, and may add a header to it. With mayWait it
 // now and then waits for earlier records to be sent. Unless it fails, it must be
 // followed by one call of [Router.Sent].
 func (t *Router) Route(ctx context.Context, r *kafkawire.Record, mayWait bool) (kafkawire.TopicPartition, error) {
-	if err := t.recount(ctx); err != nil {
-		return kafkawire.TopicPartition{}, err
+	n, err := t.client.PartitionCount(ctx, t.topic, recountEvery)
+	if errors.Is(err, driver.ErrInvalidDestination) {
+		n, err = 1, nil // the send itself finds that the topic is gone
 	}
-	if r.Key == nil && mayWait {
-		if err := t.endBurst(ctx); err != nil {
-			return kafkawire.TopicPartition{}, err
-		}
+	if err == nil && r.Key == nil && mayWait {
+		err = t.endBurst(ctx)
+	}
+	if err != nil {
+		return kafkawire.TopicPartition{}, err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.partitions == 0 || n < t.partitions { // the topic is new, or was made anew
+		t.current, t.trail, t.header = rand.Int32N(int32(n)), nil, nil
+	}
+	t.partitions = n
 	t.inFlight++
 	if r.Key != nil {
 		return kafkawire.TopicPartition{Topic: t.topic, Partition: kafkawire.PartitionFor(r.Key, t.partitions)}, nil
@@ -102,28 +112,4 @@ func (t *Router) endBurst(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-func (t *Router) recount(ctx context.Context) error {
-	t.mu.Lock()
-	due := time.Since(t.counted) > recountEvery
-	t.mu.Unlock()
-	if !due {
-		return nil
-	}
-	found, err := t.client.Metadata(ctx, t.topic)
-	if err != nil {
-		return err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.counted = time.Now()
-	n := found[0].Partitions // if it is gone, the send says so
-	if 0 < n && n < t.partitions {
-		t.current, t.trail, t.header = 0, nil, nil // it was made anew
-	}
-	if n > 0 {
-		t.partitions = n
-	}
-	return nil
 }

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 
@@ -44,14 +45,20 @@ func upTo(n int) []int32 {
 }
 
 func (s *Source) count(ctx context.Context) (int, error) {
-	found, err := s.Client.Metadata(ctx, s.Destination.Name)
+	return s.Client.PartitionCount(ctx, s.Destination.Name, 0)
+}
+
+// checkReadable fails without the right to read, which only a fetch shows.
+func (s *Source) checkReadable(ctx context.Context) error {
+	ends, err := s.offsets(ctx, kafkawire.HighWatermark, []int32{0})
 	if err != nil {
-		return 0, err
+		return err
 	}
-	if found[0].Err == nil && found[0].Partitions == 0 {
-		return 0, fmt.Errorf("%w: topic %q does not exist", driver.ErrInvalidDestination, s.Destination.Name)
+	fetched, err := s.Client.NewFetcher(kafkawire.ReadCommitted, 1).Fetch(ctx, 0, kafkawire.Position{TopicPartition: s.at(0), Offset: ends[0]})
+	if err == nil && errors.Is(fetched[0].Err, driver.ErrSecurity) {
+		return fetched[0].Err
 	}
-	return found[0].Partitions, found[0].Err
+	return err
 }
 
 // offsets finds a mark in each partition.
