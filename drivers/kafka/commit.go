@@ -102,7 +102,7 @@ func (s *session) routeAll(ctx context.Context, messages []*driver.Message) (sen
 // commitAlone commits acknowledgements that fit one state record, which is
 // atomic without a Kafka transaction.
 func commitAlone(ctx context.Context, sh share) error {
-	wait, err := sh.holder.Settle(ctx, driver.Accepted, sh.tags)
+	wait, err := sh.Settle(ctx, driver.Accepted, sh.tags)
 	if err != nil {
 		return rolledBack(err)
 	}

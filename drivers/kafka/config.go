@@ -29,8 +29,8 @@ func init() {
 }
 
 // Config says how to reach and use a cluster. It is a [driver.Connector], for
-// jms.Connect; credentials and TLS are options of that call. Each field has a
-// default, except Brokers, and a URL option, which is named in its comment.
+// jms.Connect; credentials and TLS are options of that call. Only Brokers is
+// required. A field's comment names its URL option.
 type Config struct {
 	// Brokers are tried in turn to find the cluster. The port defaults to 9092.
 	Brokers []string
@@ -38,6 +38,10 @@ type Config struct {
 	// SASL (sasl) is the mechanism used if there is a user: PLAIN, which is the
 	// default, SCRAM-SHA-256 or SCRAM-SHA-512.
 	SASL string
+
+	// Mechanism is any other SASL mechanism, such as OAUTHBEARER or AWS IAM, with
+	// its own credentials. It has no URL option, and excludes SASL and a user.
+	Mechanism sasl.Mechanism
 
 	// Replicas (replicas) is the replication factor of the topics that the driver
 	// creates. The default is the broker's.
@@ -137,6 +141,10 @@ func (c Config) withDefaults() Config {
 // mechanism is nil if there is nobody to authenticate.
 func (c Config) mechanism(o driver.Options) (sasl.Mechanism, error) {
 	switch {
+	case c.Mechanism != nil && (c.SASL != "" || o.User != "" || o.Password != ""):
+		return nil, errors.New("a SASL Mechanism has its own credentials: give no other")
+	case c.Mechanism != nil:
+		return c.Mechanism, nil
 	case o.User != "":
 		return kafkawire.Mechanism(cmp.Or(c.SASL, "PLAIN"), o.User, o.Password)
 	case c.SASL != "" || o.Password != "":

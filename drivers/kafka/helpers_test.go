@@ -106,13 +106,14 @@ func (r *rig) send(s *jms.Session, to jms.Destination, texts ...string) {
 	}
 }
 
-// fill sends the numbers below n, in transactions.
+// fill sends the numbers below n, in up to 1,000 transactions.
 func (r *rig) fill(c *jms.Conn, to jms.Destination, n int) {
 	r.Helper()
+	size := max(50, n/1000)
 	s := r.session(c, jms.Transacted)
 	for i := range n {
 		r.send(s, to, strconv.Itoa(i))
-		if i%1000 == 999 {
+		if (i+1)%size == 0 {
 			r.check(s.Commit(r.ctx))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -154,7 +155,8 @@ func runMover(args string) {
 func move(ctx context.Context, args []string) error {
 	from, fromErr := jms.ParseDestination(args[1])
 	to, toErr := jms.ParseDestination(args[2])
-	conn, err := jms.Dial(ctx, args[0], jms.WithRedelivery(jms.RedeliveryPolicy{MaxDeliveries: -1, Delay: -1}))
+	conn, err := jms.Dial(ctx, args[0], jms.WithLogger(slog.New(slog.DiscardHandler)),
+		jms.WithRedelivery(jms.RedeliveryPolicy{MaxDeliveries: -1, Delay: -1}))
 	if err := errors.Join(fromErr, toErr, err); err != nil {
 		return err
 	}

@@ -82,7 +82,10 @@ func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Ta
 	}
 	waits := make([]func(context.Context) error, len(shares))
 	for i, sh := range shares {
-		if waits[i], err = sh.holder.Settle(ctx, o, sh.tags); err != nil {
+		if waits[i], err = sh.Settle(ctx, o, sh.tags); err != nil {
+			if i > 0 { // revoked just now, with the earlier shares on their way
+				err = fmt.Errorf("%w: %w", driver.ErrInDoubt, err)
+			}
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -24,8 +25,8 @@ const (
 	snapshotBytes   = 32 << 10
 
 	// searchWindow is how many offsets before the end the search for a snapshot
-	// starts. Each further try goes eight times as far.
-	searchWindow = 32
+	// starts.
+	searchWindow = 8
 
 	// trimLeases is how long the records before a snapshot are kept, for the
 	// readers that have not got so far.
@@ -40,6 +41,8 @@ type history struct {
 
 	start          int64 // of the log
 	oldest, latest mark  // of the snapshots beyond start; zero for none
+
+	base atomic.Int64 // latest.at, for writers, who need not hold the monitor
 }
 
 type mark struct {
@@ -62,6 +65,7 @@ func (h *history) note(raw kafkawire.Record, by replica.Owner, part *replica.Par
 	// clock, or short-lived processes would never trim.
 	age := max(0, time.Since(time.UnixMilli(raw.Timestamp))-lease)
 	h.latest = mark{s.At, time.Now().Add(-age)}
+	h.base.Store(s.At)
 	if h.oldest.at <= h.start {
 		h.oldest = h.latest
 	}
@@ -146,35 +150,53 @@ func (j *Journal[C, R, M]) restore(ctx context.Context, f *kafkawire.Fetcher) (i
 }
 
 // search looks back from the end for a snapshot that the log still continues.
+// The last records say where their writers saw one; failing that, each try goes
+// eight times as far.
 func (j *Journal[C, R, M]) search(ctx context.Context, f *kafkawire.Fetcher, start, end int64) (replica.Snapshot, error) {
-	for window := int64(searchWindow); ; window *= 8 {
-		var best replica.Snapshot
-		var assembler replica.Assembler
-		from := max(start, end-window)
-		for next := from; next < end; {
-			got, err := Fetch(ctx, f, j.partition, next)
-			if err != nil {
-				return best, err
-			}
-			for _, raw := range got.Records {
-				if string(raw.Key) != snapshotKey {
-					continue
-				}
-				r, err := replica.Decode[C](raw.Value)
-				if errors.Is(err, driver.ErrNotSupported) {
-					return best, err
-				}
-				if r.Snapshot == nil {
-					continue
-				}
-				if s, whole := assembler.Add(r.By, *r.Snapshot); whole && s.At >= max(start, best.At) && s.At <= raw.Offset {
-					best = s
-				}
-			}
-			next = got.Next
+	for from := max(start, end-searchWindow); ; {
+		best, hint, err := j.scan(ctx, f, start, from, end)
+		if err != nil || best.Data != nil || from == start {
+			return best, err
 		}
-		if best.Data != nil || from == start {
-			return best, nil
+		if hint < 0 || hint >= from {
+			hint = end - 8*(end-from)
 		}
+		from = max(start, hint)
 	}
+}
+
+// scan returns the latest usable snapshot between two offsets, and the base that
+// the last record there names, or -1.
+func (j *Journal[C, R, M]) scan(ctx context.Context, f *kafkawire.Fetcher, start, from, end int64) (best replica.Snapshot, hint int64, err error) {
+	var assembler replica.Assembler
+	var last []byte
+	for from < end {
+		got, err := Fetch(ctx, f, j.partition, from)
+		if err != nil {
+			return best, -1, err
+		}
+		for _, raw := range got.Records {
+			if raw.Txn.Part == kafkawire.NoTxn || raw.Txn.Part == kafkawire.InTxn {
+				last = raw.Value
+			}
+			if string(raw.Key) != snapshotKey {
+				continue
+			}
+			r, err := replica.Decode[C](raw.Value)
+			if errors.Is(err, driver.ErrNotSupported) {
+				return best, -1, err
+			}
+			if r.Snapshot == nil {
+				continue
+			}
+			if s, whole := assembler.Add(r.By, *r.Snapshot); whole && s.At >= max(start, best.At) && s.At <= raw.Offset {
+				best = s
+			}
+		}
+		from = got.Next
+	}
+	if r, err := replica.Decode[C](last); err == nil {
+		return best, r.Base, nil
+	}
+	return best, -1, nil
 }

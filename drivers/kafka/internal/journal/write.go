@@ -97,6 +97,7 @@ func (j *Journal[C, R, M]) write(r replica.Record[C]) *Pending[R] {
 func (j *Journal[C, R, M]) expect(r *replica.Record[C]) *Pending[R] {
 	j.seq++
 	r.By, r.Seq, r.Lease = j.owner, j.seq, j.cfg.Lease.Milliseconds()
+	r.Base = j.history.base.Load()
 	p := &Pending[R]{life: j.life, done: make(chan struct{})}
 	j.pending[r.Seq] = p
 	return p

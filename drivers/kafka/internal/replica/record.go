@@ -15,13 +15,14 @@ const Version = 1
 // An Owner names one writer of a log, for as long as it follows that log.
 type Owner string
 
-// A Record is one entry of a log. One of the fields after Seq is set, or none
+// A Record is one entry of a log. One of the fields after Base is set, or none
 // in a record that only shows that its writer lives.
 type Record[C any] struct {
 	Version int   `json:"v"`
 	By      Owner `json:"by"`
 	Seq     int64 `json:"n,omitempty"`     // lets the writer recognise its record
 	Lease   int64 `json:"lease,omitempty"` // the milliseconds that the writer may take to answer a probe
+	Base    int64 `json:"base,omitempty"`  // At of the latest snapshot that the writer has read; only a hint
 
 	Do       *C      `json:"do,omitempty"`
 	Probe    Owner   `json:"probe,omitempty"` // asks that owner to write something
