@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/polyjms/polyjms/conformance"
+	"github.com/polyjms/polyjms/conformance/internal/broken"
 	"github.com/polyjms/polyjms/drivers/mem"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -43,16 +44,16 @@ func (c *census) destination(d driver.Destination, present bool) {
 	}
 }
 
-func (c *census) twist() twist {
-	return twist{
-		options: func(o *driver.Options) {
+func (c *census) twist() broken.Twist {
+	return broken.Twist{
+		Options: func(o *driver.Options) {
 			if o.ClientID != "" {
 				c.set("client id", o.ClientID, true)
 				c.set("client id", o.ClientID, false)
 			}
 		},
-		outgoing: func(m *driver.Message) { c.destination(m.Destination, true) },
-		subscribe: func(ctx context.Context, s driver.Session, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
+		Outgoing: func(m *driver.Message) { c.destination(m.Destination, true) },
+		Subscribe: func(ctx context.Context, s driver.Session, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
 			c.destination(src.Destination, true)
 			consumer, err := s.Subscribe(ctx, src, sink)
 			if err == nil && src.Durable {
@@ -60,14 +61,14 @@ func (c *census) twist() twist {
 			}
 			return consumer, err
 		},
-		unsubscribe: func(ctx context.Context, conn driver.Conn, name string) error {
+		Unsubscribe: func(ctx context.Context, conn driver.Conn, name string) error {
 			err := conn.Unsubscribe(ctx, name)
 			if err == nil {
 				c.set(name, name, false)
 			}
 			return err
 		},
-		remove: func(ctx context.Context, conn driver.Conn, d driver.Destination) error {
+		Remove: func(ctx context.Context, conn driver.Conn, d driver.Destination) error {
 			err := conn.Delete(ctx, d)
 			c.destination(d, err != nil)
 			return err
@@ -92,14 +93,14 @@ func (c *census) check(t *testing.T) {
 func TestRunRemovesWhatItMakes(t *testing.T) {
 	t.Run("passing", func(t *testing.T) {
 		var c census
-		runRows(t, "", c.twist().on)
+		runRows(t, "", c.twist().On)
 		c.check(t)
 	})
 	t.Run("failing", func(t *testing.T) {
 		var c census
 		w := c.twist()
-		w.incoming = func(d *driver.Delivery) { d.Message.Body = driver.Body{} }
-		if report := runRows(t, "^(durable|deadletter)", w.on); report.Count(conformance.Fail) == 0 {
+		w.Incoming = func(d *driver.Delivery) { d.Message.Body = driver.Body{} }
+		if report := runRows(t, "^(durable|deadletter)", w.On); report.Count(conformance.Fail) == 0 {
 			t.Error("nothing failed")
 		}
 		c.check(t)
@@ -109,7 +110,7 @@ func TestRunRemovesWhatItMakes(t *testing.T) {
 			var c census
 			ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 			defer cancel()
-			report := conformance.Run(ctx, c.twist().on(mem.New()), conformance.Options{})
+			report := conformance.Run(ctx, c.twist().On(mem.New()), conformance.Options{})
 			if report.Count(conformance.Fail) > 0 || report.Count(conformance.NotRun) == 0 || len(report.Results) != len(conformance.Catalogue()) {
 				t.Errorf("want every row to pass or be not run, got %v", without(report, conformance.Pass))
 			}
@@ -119,10 +120,10 @@ func TestRunRemovesWhatItMakes(t *testing.T) {
 }
 
 func TestLeftoversAreListed(t *testing.T) {
-	report := runRows(t, `^durable\.offline$`, twist{
-		remove:      func(context.Context, driver.Conn, driver.Destination) error { return driver.ErrSecurity },
-		unsubscribe: func(context.Context, driver.Conn, string) error { return driver.ErrSecurity },
-	}.on)
+	report := runRows(t, `^durable\.offline$`, broken.Twist{
+		Remove:      func(context.Context, driver.Conn, driver.Destination) error { return driver.ErrSecurity },
+		Unsubscribe: func(context.Context, driver.Conn, string) error { return driver.ErrSecurity },
+	}.On)
 	want(t, report.Results[0], conformance.Pass, "")
 	listed := regexp.MustCompile(`^\[{not authorised \[subscription cf\S+ of client cf\S+ topic:cf\S+\]}\]$`)
 	if !listed.MatchString(fmt.Sprint(report.Leftovers)) {
@@ -134,12 +135,12 @@ func TestPanicAndHangFailOnlyTheirCase(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
-		w := twist{outgoing: func(m *driver.Message) {
+		w := broken.Twist{Outgoing: func(m *driver.Message) {
 			if m.Body.Kind == driver.StreamBody {
 				<-release
 			}
 		}}
-		backend := w.on(mem.New())
+		backend := w.On(mem.New())
 		backend.NewLink = func() conformance.Link { panic("no links") }
 		filter := regexp.MustCompile(`^(body\.(text|stream)|async\.completes)$`)
 		results := conformance.Run(t.Context(), backend, conformance.Options{Filter: filter}).Results
@@ -152,7 +153,7 @@ func TestPanicAndHangFailOnlyTheirCase(t *testing.T) {
 func TestRestart(t *testing.T) {
 	restarting := func(hook func(*mem.Broker) error) func(*mem.Broker) conformance.Backend {
 		return func(b *mem.Broker) conformance.Backend {
-			backend := twist{}.on(b)
+			backend := broken.Twist{}.On(b)
 			backend.Parallel, backend.Restart = 1, nil
 			if hook != nil {
 				backend.Restart = func(context.Context) error { return hook(b) }

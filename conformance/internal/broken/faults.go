@@ -1,0 +1,180 @@
+package broken
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/polyjms/polyjms/drivers/mem"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// Twists that the tests of weaker guarantees use too.
+var (
+	// The broker sees one priority; the real one travels in the group id.
+	IgnoresPriority = Twist{
+		Outgoing: func(m *driver.Message) { m.GroupID, m.Priority = string(rune('0'+m.Priority)), 4 },
+		Incoming: func(d *driver.Delivery) { d.Message.Priority, d.Message.GroupID = d.Message.GroupID[0]-'0', "" },
+	}
+	NeverFlags  = Twist{Incoming: func(d *driver.Delivery) { d.Count, d.Seen = 1, 0 }}
+	AlwaysFlags = Twist{Incoming: func(d *driver.Delivery) { d.Count++ }}
+	FlagsUnseen = settlesAs(driver.Released, driver.Failed)
+	DropsUnseen = settlesAs(driver.Released, driver.Accepted)
+	LosesAnAck  = Twist{Settle: func(ctx context.Context, s driver.Session, o driver.Outcome, tags []driver.Tag) error {
+		return s.Settle(ctx, o, tags[1:], true)
+	}}
+	DeliversEarly = Twist{Outgoing: func(m *driver.Message) { m.DeliveryTime = 0 }}
+	Volatile      = Twist{Outgoing: func(m *driver.Message) { m.Persistent = false }}
+)
+
+func settlesAs(asked, given driver.Outcome) Twist {
+	return Twist{Settle: func(ctx context.Context, s driver.Session, o driver.Outcome, tags []driver.Tag) error {
+		if o == asked {
+			o = given
+		}
+		return s.Settle(ctx, o, tags, true)
+	}}
+}
+
+// Commits changes each batch before it is committed.
+func Commits(change func(*driver.Batch)) Twist {
+	return Twist{Commit: func(ctx context.Context, s driver.Session, b driver.Batch) error {
+		change(&b)
+		return s.Commit(ctx, b)
+	}}
+}
+
+// SendsAhead commits in two steps, of which a cut link stops only the second.
+func SendsAhead(broker *mem.Broker) Twist {
+	return Twist{Commit: func(ctx context.Context, s driver.Session, b driver.Batch) error {
+		conn, err := broker.Connect(ctx, driver.Options{})
+		if err != nil {
+			return err
+		}
+		defer conn.Close(ctx)
+		side, err := conn.NewSession(ctx, true)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(side.Commit(ctx, driver.Batch{Sends: b.Sends}), s.Commit(ctx, driver.Batch{Acks: b.Acks})); err != nil {
+			return driver.ErrInDoubt
+		}
+		return nil
+	}}
+}
+
+var confirmsEarly = Twist{Send: func(ctx context.Context, s driver.Session, m *driver.Message, r driver.Receipt) error {
+	r.Done(nil)
+	return s.Send(ctx, m, unheard{})
+}}
+
+// Duplicates sends every message twice.
+var Duplicates = Twist{Send: func(ctx context.Context, s driver.Session, m *driver.Message, r driver.Receipt) error {
+	return errors.Join(s.Send(ctx, m, unheard{}), s.Send(ctx, m, r))
+}}
+
+// starves gives credit to the first consumer of all, and to no other.
+func starves() Twist {
+	var taken atomic.Bool
+	return Twist{Subscribe: func(ctx context.Context, s driver.Session, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
+		if taken.Swap(true) {
+			src.Match = func(*driver.Message) bool { return false }
+		}
+		return s.Subscribe(ctx, src, sink)
+	}}
+}
+
+// A Fault is a broken driver, with a case of the catalogue that must catch it.
+type Fault struct {
+	Name, Row string
+	Says      string // a part of the case's failure
+	Twist     Twist
+}
+
+// Faults lists them, some once for each of several cases. Each is good for one broker.
+func Faults() []Fault {
+	type (
+		message = driver.Message
+		source  = driver.Source
+		batch   = driver.Batch
+	)
+	out := func(f func(*message)) Twist { return Twist{Outgoing: f} }
+	from := func(f func(*source)) Twist { return Twist{Source: f} }
+	return []Fault{
+		{"renames messages", "header.id", "the receiver's id", out(func(m *message) { m.ID += "x" })},
+		{"rounds timestamps to seconds", "header.timestamp", "the receiver's timestamp", out(func(m *message) { m.Timestamp -= m.Timestamp % 1000 })},
+		{"forgets that a reply destination is temporary", "header.reply-to", "the reply destination", out(func(m *message) { m.ReplyTo.Temporary = false })},
+		{"takes empty text for no body", "body.text", "the body", out(func(m *message) {
+			if m.Body.Text == "" {
+				m.Body = driver.Body{}
+			}
+		})},
+		{"truncates large bodies", "limit.large", "arrived changed", out(func(m *message) { m.Body.Data = m.Body.Data[:min(len(m.Body.Data), 1<<19)] })},
+		{"widens small integers", "prop.types", "want int8", out(func(m *message) {
+			m.Properties = maps.Clone(m.Properties)
+			for name, v := range m.Properties {
+				if n, ok := v.(int8); ok {
+					m.Properties[name] = int32(n)
+				}
+			}
+		})},
+		{"duplicates", "queue.once", "received", Duplicates},
+		{"starves consumers", "queue.spread", "1 of 3 consumers served", starves()},
+		{"reorders a commit", "order.producer", `received "10", want "1"`, Commits(func(b *batch) { slices.Reverse(b.Sends) })},
+		{"makes subscribers compete", "topic.fan-out", `still waiting for "`, from(func(s *source) { s.Subscription, s.Shared = "all", true })},
+		{"ignores no-local", "nolocal.own", `received "same session"`, from(func(s *source) { s.Match, s.NoLocal = nil, false })},
+		{"forgets a durable", "durable.offline", `still waiting for "consumer closed"`, from(func(s *source) { s.Subscription, s.Durable = "", false })},
+		{"does not unsubscribe", "durable.unsubscribe", `"backlog"`, Twist{Unsubscribe: func(context.Context, driver.Conn, string) error { return nil }}},
+		{"does not see a changed selector", "durable.redefine", `received "old"`, from(func(s *source) { s.Selector = "" })},
+		{"copies to each sharer", "shared.once", "received", from(func(s *source) { s.Subscription, s.Shared, s.Durable = "", false, false })},
+		{"lets two hold a client id", "clientid.unique", "succeeded", Twist{Options: func(o *driver.Options) { o.ClientID = "" }}},
+		{"loses an ack", "ack.client.cumulative", `received ["a"]`, LosesAnAck},
+		{"loses an ack", "ack.auto.window", `received ["1"`, LosesAnAck},
+		{"loses an ack", "deadletter.reject", "rejected", LosesAnAck},
+		{"drops what was not acknowledged", "ack.client.close", "still waiting", settlesAs(driver.Failed, driver.Accepted)},
+		{"drops what was fetched ahead", "deadletter.unseen", "still waiting", DropsUnseen},
+		{"flags what was fetched ahead", "redeliver.unseen", "not a first delivery", FlagsUnseen},
+		{"never flags", "redeliver.flag", "without the redelivered flag", NeverFlags},
+		{"never flags", "redeliver.flag.lost", "without the redelivered flag", NeverFlags},
+		{"never flags", "restart.flag", "without the redelivered flag", NeverFlags},
+		{"always flags", "redeliver.first", "not a first delivery", AlwaysFlags},
+		{"commits half of the sends", "tx.send.commit", "still waiting", Commits(func(b *batch) { b.Sends = b.Sends[:len(b.Sends)/2] })},
+		{"commits no acks", "tx.receive.commit", `received ["a" "b"`, Commits(func(b *batch) { b.Acks = nil })},
+		{"commits no acks", "restart.settled", `"committed" appeared`, Commits(func(b *batch) { b.Acks = nil })},
+		{"commits at most 1,000 sends", "tx.long", "message 1001 of 5000", Commits(func(b *batch) { b.Sends = b.Sends[:min(len(b.Sends), 1000)] })},
+		{"fails a commit for a gone requester", "reply.gone", "rolled back", out(func(m *message) { m.Expendable = false })},
+		{"ignores priority", "priority.backlog", "received", IgnoresPriority},
+		{"delivers expired", "ttl.expired", `received "expired at the head"`, out(func(m *message) { m.Expiration = 0 })},
+		{"hides the expiration from the client", "ttl.in-hand", `received "fetched ahead"`, Twist{Incoming: func(d *driver.Delivery) { d.Message.Expiration = 0 }}},
+		{"delivers delayed early", "delay.not-early", "early", DeliversEarly},
+		{"delivers delayed early", "delay.no-blocking", `received ["delayed"`, DeliversEarly},
+		{"delivers delayed early", "restart.durable", "the delivery time", DeliversEarly},
+		{"ignores selectors", "selector.topic", `received "blue0"`, from(func(s *source) { s.Match = nil })},
+		{"ignores selectors", "selector.queue", `received "other 1"`, from(func(s *source) { s.Match = nil })},
+		{"ignores selectors", "selector.like", "received", from(func(s *source) { s.Match = nil })},
+		{"ignores selectors", "browse.lists", "received", from(func(s *source) { s.Match = nil })},
+		{"takes a send to an ended temporary", "temp.gone", "succeeded", Twist{Remove: func(context.Context, driver.Conn, driver.Destination) error { return nil }}},
+		{"confirms early", "sendmode.default.waits", "returned before the broker could confirm", confirmsEarly},
+		{"confirms early", "sendmode.always-sync", "returned before the broker could confirm", confirmsEarly},
+		{"confirms early", "sendmode.late-failure", "a report of its failure", confirmsEarly},
+		{"confirms early", "async.completes", "called before the broker could confirm", confirmsEarly},
+		{"confirms early", "async.fails", "never reached the broker succeeded", confirmsEarly},
+		{"makes a round trip for each send", "sendmode.default.no-wait", "over a stalled connection to return", Twist{
+			Send: func(ctx context.Context, s driver.Session, m *message, r driver.Receipt) error {
+				if err := s.Resolve(ctx, m.Destination); err != nil {
+					return err
+				}
+				return s.Send(ctx, m, r)
+			},
+		}},
+		{"stores nothing", "restart.persistent", "still waiting", Volatile},
+		{"stores nothing", "restart.durable", "still waiting", Volatile},
+		{"takes a slash for a dot", "name.literal", "received", Twist{
+			Outgoing: func(m *message) { m.Destination.Name = strings.ReplaceAll(m.Destination.Name, "/", ".") },
+			Source:   func(s *source) { s.Destination.Name = strings.ReplaceAll(s.Destination.Name, "/", ".") },
+		}},
+	}
+}
