@@ -7,7 +7,7 @@ import java.net.URLEncoder;
 import java.util.*;
 
 /**
- * A JMS client that does as it is told, through the jakarta.jms API alone. Its
+ * A JMS client that does as it is told, through the jakarta.jms API. Its
  * argument is the class of a ConnectionFactory. Each line of input is a command
  * and gets one line in answer; both are URL-encoded forms. It ends with its input.
  */
@@ -70,6 +70,9 @@ public class Peer {
             }
             case "close" -> consumers.get(in.get("consumer")).close();
             case "unsubscribe" -> session.unsubscribe(in.get("name"));
+            case "destroy" -> client.connection.getClass()
+                    .getMethod("destroyDestination", Class.forName("org.apache.activemq.command.ActiveMQDestination"))
+                    .invoke(client.connection, destination(session, in.get("destination")));
             default -> throw new IllegalArgumentException("unknown command " + in.get("do"));
         }
     }

@@ -77,6 +77,13 @@ func (c *Conn) Unsubscribe(name string) {
 	c.do("unsubscribe", url.Values{"name": {name}})
 }
 
+// Destroy deletes a queue or a topic that has no consumers. JMS has no such
+// call: it works only with [OpenWire].
+func (c *Conn) Destroy(destination string) {
+	c.t.Helper()
+	c.do("destroy", url.Values{"destination": {destination}})
+}
+
 // SendOptions are the settings of a producer.
 type SendOptions struct {
 	NonPersistent bool
