@@ -112,7 +112,7 @@ type producePartition struct {
 	Batch     []byte `kafka:"min=v7,max=v8"`
 }
 
-func (*produceRequest) ApiKey() protocol.ApiKey { return protocol.Produce }
+func (*produceRequest) ApiKey() protocol.ApiKey { return protocol.Produce } //nolint:revive // the name is kafka-go's
 
 func newProduceRequest(transactionalID string) *produceRequest {
 	const allReplicas = -1
@@ -184,7 +184,7 @@ type deleteRecordsPartition struct {
 	Offset    int64 `kafka:"min=v1,max=v1"`
 }
 
-func (*deleteRecordsRequest) ApiKey() protocol.ApiKey { return protocol.DeleteRecords }
+func (*deleteRecordsRequest) ApiKey() protocol.ApiKey { return protocol.DeleteRecords } //nolint:revive // the name is kafka-go's
 
 type deleteRecordsResponse struct {
 	ThrottleTimeMs int32 `kafka:"min=v1,max=v1"`
@@ -211,7 +211,7 @@ type offsetFetchRequest struct {
 	partitions []TopicPartition // nil for all that the group has
 }
 
-func (*offsetFetchRequest) ApiKey() protocol.ApiKey { return protocol.OffsetFetch }
+func (*offsetFetchRequest) ApiKey() protocol.ApiKey { return protocol.OffsetFetch } //nolint:revive // the name is kafka-go's
 
 func (r *offsetFetchRequest) appendFlexible(b []byte) []byte {
 	const noTags, requireStable = 0, 1

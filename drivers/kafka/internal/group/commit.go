@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +22,11 @@ type flush struct {
 	err  error
 }
 
-func (f *flush) finish(err error) {
-	f.err = err
+// fail is for a consumer that is losing its partitions.
+func (f *flush) fail(cause error) {
+	if f.err = cause; !errors.Is(cause, driver.ErrConnectionLost) {
+		f.err = fmt.Errorf("%w: the consumer has ended: %w", driver.ErrConnectionLost, cause)
+	}
 	close(f.done)
 }
 
@@ -139,8 +143,11 @@ func (c *Consumer) flushOnce() (err error) {
 		err = c.asMember(c.life, k.tenure, func(m kafkawire.Member) error { return c.cfg.Client.CommitOffsets(c.life, m, k.offsets) })
 	}
 	c.flushing = nil
-	c.conclude(k, err == nil)
-	f.finish(err)
+	if c.conclude(k, err == nil); err != nil {
+		f.fail(cmp.Or(context.Cause(c.life), err))
+	} else {
+		close(f.done)
+	}
 	return err
 }
 

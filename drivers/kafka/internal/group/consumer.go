@@ -178,7 +178,7 @@ func (c *Consumer) dropAll(cause error) {
 		clear(c.held)
 	}
 	if c.flush != nil {
-		c.flush.finish(fmt.Errorf("%w: the settlement was not stored: %w", driver.ErrConnectionLost, cause))
+		c.flush.fail(cause)
 		c.flush = nil
 	}
 	c.owned = nil

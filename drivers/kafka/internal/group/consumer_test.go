@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -213,9 +214,12 @@ func TestRebalanceLeavesDeliveriesWithTheirHolder(t *testing.T) {
 
 func TestBusyMemberHandsOverAPartition(t *testing.T) {
 	b := newBench(t, 2)
-	for i := range 400 {
-		b.put(i%2, strconv.Itoa(i))
+	began := time.Now().UnixMilli() - 1000
+	for i := range 800 { // by their timestamps the partitions take turns
+		b.producer.Produce(b.partitions[i%2], kafkawire.Record{Timestamp: began + int64(i)}, func(int64, error) {})
 	}
+	b.put(0, "last")
+	b.put(1, "last")
 	busy := b.join()
 	holding := busy.take(4)
 	other := b.join()
@@ -344,5 +348,7 @@ func TestSubscriptionWhoseOffsetsExpiredLosesNothing(t *testing.T) {
 	b.put(0, "since")
 	m := b.join(func(cfg *group.Config) { cfg.Latest, cfg.Since = true, since })
 	m.want("since")
-	receive(b, "the warning", m.warnings)
+	if err := receive(b, "the warning", m.warnings); !strings.Contains(err.Error(), "offsets.retention.minutes") {
+		t.Fatalf("warned: %v", err)
+	}
 }
