@@ -2,14 +2,19 @@ package amqp10
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"sync"
 
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// browsePage is how many messages a browser fetches at a time.
-const browsePage = 100
+const (
+	// browsePage is how many messages a browser fetches at a time.
+	browsePage = 100
+	// classicBrowseLimit is where Classic by default ends a browse, without saying so.
+	classicBrowseLimit = 400
+)
 
 func (c *conn) Browse(ctx context.Context, src driver.Source) iter.Seq2[driver.Delivery, error] {
 	return func(yield func(driver.Delivery, error) bool) {
@@ -20,18 +25,24 @@ func (c *conn) Browse(ctx context.Context, src driver.Source) iter.Seq2[driver.D
 			return
 		}
 		defer func() { _ = browser.Close(ctx) }()
+		shown := 0
 		for exhausted := false; !exhausted; {
 			browser.Grant(browsePage)
 			var err error
-			if exhausted, err = browser.drain(ctx); err != nil {
+			if exhausted, err = browser.link.Drain(ctx); err != nil {
 				yield(driver.Delivery{}, classify(err))
 				return
 			}
 			for _, d := range page.take() {
+				shown++
 				if !yield(d, nil) {
 					return
 				}
 			}
+		}
+		if c.broker.classic && shown == classicBrowseLimit {
+			c.options.Notify(driver.Notice{Kind: driver.Warning, Reason: fmt.Errorf(
+				"%s may hold more than the %d messages shown: that is the broker's default maxBrowsePageSize", src.Destination, shown)})
 		}
 	}
 }

@@ -70,7 +70,11 @@ func (c Config) Connect(ctx context.Context, o driver.Options) (_ driver.Conn, e
 		port = "5671"
 	}
 	return driver.FirstHost(ctx, c.Hosts, port, func(ctx context.Context, addr string) (driver.Conn, error) {
-		return connect(ctx, addr, c, o)
+		conn, err := connect(ctx, addr, c, o)
+		if err != nil {
+			return nil, err
+		}
+		return conn, nil
 	})
 }
 

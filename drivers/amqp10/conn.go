@@ -18,6 +18,7 @@ const silentBeats = 3
 // conn implements [driver.Conn].
 type conn struct {
 	amqp        *adapter.Conn
+	addr        string
 	config      Config
 	options     driver.Options
 	broker      broker
@@ -35,13 +36,13 @@ type conn struct {
 	starved     int                                    // how many senders the broker is holding up
 }
 
-func connect(ctx context.Context, addr string, config Config, o driver.Options) (driver.Conn, error) {
+func connect(ctx context.Context, addr string, config Config, o driver.Options) (*conn, error) {
 	socket, err := o.Dial(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
 	c := &conn{
-		config: config, options: o, containerID: cmp.Or(o.ClientID, "polyjms-"+rand.Text()),
+		addr: addr, config: config, options: o, containerID: cmp.Or(o.ClientID, "polyjms-"+rand.Text()),
 		temporaries: map[driver.Destination]*adapter.Sender{}, shared: map[string]bool{},
 	}
 	host, _, _ := net.SplitHostPort(addr)
@@ -65,6 +66,9 @@ func connect(ctx context.Context, addr string, config Config, o driver.Options) 
 func (c *conn) start(ctx context.Context) (err error) {
 	if c.broker, err = identify(c.amqp); err != nil {
 		return cmp.Or(c.amqp.Err(), err)
+	}
+	if c.broker.classic {
+		c.amqp.Prompt()
 	}
 	if c.control, err = c.amqp.Begin(ctx); err != nil {
 		return err

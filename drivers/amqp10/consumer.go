@@ -11,9 +11,6 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// remindEvery is how often Classic is told the credit again, where it may have lost count.
-const remindEvery = 200 * time.Millisecond
-
 // consumer implements [driver.Consumer], and reads for a browser.
 type consumer struct {
 	conn    *conn
@@ -29,9 +26,8 @@ type consumer struct {
 	own    *adapter.Session
 	failed map[string]bool // the ids of the messages that want that flag; guarded by session.mu
 
-	ended     chan struct{} // closed once the link has ended and the sink knows
-	closing   atomic.Bool
-	reminding bool // remind is running
+	ended   chan struct{} // closed once the link has ended and the sink knows
+	closing atomic.Bool
 }
 
 func (s *session) Subscribe(ctx context.Context, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
@@ -78,6 +74,8 @@ func (c *consumer) chooseMatch(source adapter.Source) error {
 	return nil
 }
 
+// arrived leaves Delivery.Seen at zero: after a cut, both brokers count the
+// messages that were only fetched ahead.
 func (c *consumer) arrived(id uint32, payload []byte) {
 	d := c.conn.broker.codec.Decode(payload, c.source.Destination)
 	if d.Err == nil && c.match != nil && !c.match(d.Message) {
@@ -86,8 +84,6 @@ func (c *consumer) arrived(id uint32, payload []byte) {
 	}
 	if c.conn.broker.classic {
 		c.conn.checkDelay(d.Message)
-	} else {
-		d.Seen = d.Count - 1
 	}
 	if c.session != nil {
 		d.Tag = c.session.hold(delivery{c, id, d.Message.ID})
@@ -139,46 +135,11 @@ func (c *consumer) settled(messageID string, o driver.Outcome) {
 func (c *consumer) Grant(n int) { c.link.Grant(n) }
 
 func (c *consumer) Drain(ctx context.Context) error {
-	_, err := c.drain(ctx)
+	_, err := c.link.Drain(ctx)
 	return c.unlessFailed(err)
 }
 
-// drain reports whether credit was left over.
-func (c *consumer) drain(ctx context.Context) (exhausted bool, err error) {
-	if c.conn.broker.classic && c.link.Credit() > 0 {
-		// Classic leaves a drain unfinished if messages use up the credit: they get a head start.
-		if err := c.conn.Ping(ctx); err != nil {
-			return false, err
-		}
-		if !c.reminding {
-			c.reminding = c.conn.amqp.Go(c.remind) == nil
-		}
-	}
-	unused, err := c.link.Drain(ctx)
-	return unused > 0, err
-}
-
-func (c *consumer) remind() {
-	ticker := time.NewTicker(remindEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			c.link.Remind()
-		case <-c.ended:
-			return
-		}
-	}
-}
-
-// Stop drains on Artemis, which would otherwise keep for this link the messages
-// that it was about to send.
-func (c *consumer) Stop(ctx context.Context) error {
-	if c.conn.broker.classic {
-		return c.unlessFailed(c.link.Withdraw(ctx, c.conn.Ping))
-	}
-	return c.unlessFailed(c.link.Stop(ctx))
-}
+func (c *consumer) Stop(ctx context.Context) error { return c.unlessFailed(c.link.Stop(ctx)) }
 
 // unlessFailed returns err, after letting the sink hear first if the link has ended.
 func (c *consumer) unlessFailed(err error) error {

@@ -7,14 +7,16 @@ func (c *conn) differences() []driver.Difference {
 		return classicDifferences()
 	}
 	return []driver.Difference{
-		{Row: "redeliver.flag.lost", Reason: "Artemis does not count the deliveries of an AMQP connection that is cut."},
+		{Row: "redeliver.flag.lost", Reason: "Artemis counts the deliveries of an AMQP connection that is cut only sometimes, as two of its own clean-ups race."},
 		{Row: "restart.flag", Reason: "Artemis does not store a delivery count before it delivers, unless persist-delivery-count-before-delivery is set."},
+		{Row: "temp.gone", Reason: "Artemis recreates the address of a temporary topic that has ended, and cannot be asked about it without doing so."},
 	}
 }
 
 func classicDifferences() []driver.Difference {
 	list := []driver.Difference{
 		{Row: "restart.flag", Reason: "Classic does not store the redelivered flag, unless persistJMSRedelivered is set."},
+		{Row: "delay.topic", Reason: "Classic's scheduler holds a delayed message outside the topic, and publishes it when it is due."},
 	}
 	for _, row := range []string{"once", "identity", "lifetime", "durable", "mismatch", "name-clash"} {
 		list = append(list, driver.Difference{Row: "shared." + row, Unsupported: true, Reason: "Classic has no shared subscriptions."})

@@ -3,6 +3,7 @@ package amqp10
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/Azure/go-amqp"
@@ -22,11 +23,8 @@ var descriptions = []struct {
 	{"AMQ229032", driver.ErrSecurity}, // no permission on an address
 	{"AMQ229213", driver.ErrSecurity}, // no permission on a queue
 	{"is not authorized to", driver.ErrSecurity},
-	{"AMQ149005", driver.ErrTooLarge}, // headers beyond the journal's record size
-	{"AMQ229200", driver.ErrIllegalState},
-	{"Maximum Consumer Limit Reached", driver.ErrIllegalState},
-	{"AMQ229101", driver.ErrIllegalState},
-	{"with a different address or filter", driver.ErrIllegalState},
+	{"AMQ149005", driver.ErrTooLarge},     // headers beyond the journal's record size
+	{"AMQ229200", driver.ErrIllegalState}, // a queue has all the consumers that it allows
 	{"Durable consumer is in use", driver.ErrIllegalState},
 	{wrongRouting, driver.ErrInvalidDestination},
 	{"Cannot publish to a deleted Destination", driver.ErrInvalidDestination},
@@ -35,8 +33,13 @@ var descriptions = []struct {
 	{"Cannot subscribe to remote temporary destination", driver.ErrInvalidDestination},
 }
 
-// wrongRouting is what Artemis says of an address that is only a queue, or only a topic.
-const wrongRouting = "is not configured for"
+const (
+	wrongRouting      = "is not configured for" // an address is only a queue, or only a topic
+	otherSubscription = "AMQ229082"             // a shared subscription has another topic or selector
+)
+
+// endedTemporary matches all that Classic says of a temporary destination that has ended: its address.
+var endedTemporary = regexp.MustCompile(`^temp-(queue|topic)://\S+$`)
 
 var conditions = map[amqp.ErrCond]error{
 	amqp.ErrCondUnauthorizedAccess:  driver.ErrSecurity,
@@ -60,6 +63,9 @@ func classify(err error) error {
 			sentinel = d.sentinel
 			break
 		}
+	}
+	if sentinel == nil && endedTemporary.MatchString(cause.Description) {
+		sentinel = driver.ErrInvalidDestination
 	}
 	if sentinel == nil || errors.Is(err, sentinel) {
 		return err

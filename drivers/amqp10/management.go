@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/Azure/go-amqp"
+
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -107,6 +109,10 @@ func (m *manager) call(ctx context.Context, result any, resource, operation stri
 	select {
 	case answer = <-m.answers:
 	case err := <-m.failure:
+		// Artemis trips over a null transaction while it refuses a user without the right.
+		if cause, ok := errors.AsType[*amqp.Error](err); ok && (cause.Description == "" || says(err, "markAsRollbackOnly")) {
+			return fmt.Errorf("%w: deleting a destination needs the manage permission", driver.ErrSecurity)
+		}
 		return err
 	case <-c.Done():
 		return c.Err()

@@ -33,7 +33,8 @@ type sender struct {
 	link    *adapter.Sender
 	to      driver.Destination
 	lastUse uint64
-	users   atomic.Int64 // calls in progress, and messages with no outcome yet
+	users   atomic.Int64 // calls in progress
+	pending atomic.Int64 // messages with no outcome yet
 	starved atomic.Bool  // it counts in conn.starved
 }
 
@@ -113,7 +114,7 @@ func (cache *senders) use(d driver.Destination, fresh *sender) *sender {
 func (cache *senders) evict() bool {
 	var oldest *sender
 	for _, l := range cache.links {
-		if l.users.Load() == 0 && (oldest == nil || l.lastUse < oldest.lastUse) {
+		if l.users.Load() == 0 && l.pending.Load() == 0 && (oldest == nil || l.lastUse < oldest.lastUse) {
 			oldest = l
 		}
 	}
@@ -160,25 +161,33 @@ func (l *sender) send(ctx context.Context, m *driver.Message, txn []byte, done f
 			return err
 		}
 	}
-	l.users.Add(1)
+	l.pending.Add(1)
 	err = l.link.Send(ctx, &adapter.Transfer{Payload: payload, Txn: txn, Done: func(_ []byte, err error) {
-		l.release()
+		l.pending.Add(-1)
 		done(classify(err))
 	}})
 	if err != nil {
-		l.release()
+		l.pending.Add(-1)
 		return classify(err)
 	}
 	l.setStarved(false)
 	return nil
 }
 
-// awaitCredit waits a while for credit, and then takes the broker to be blocking.
+// awaitCredit returns when there is credit, or the broker is found to be
+// blocking: it has answered every message, and still gives none.
 func (l *sender) awaitCredit(ctx context.Context) error {
-	patience, cancel := context.WithTimeout(ctx, blockedAfter)
-	defer cancel()
-	if l.link.AwaitCredit(patience) != nil && ctx.Err() == nil && patience.Err() != nil {
-		l.setStarved(true)
+	for ctx.Err() == nil {
+		patience, cancel := context.WithTimeout(ctx, blockedAfter)
+		err := l.link.AwaitCredit(patience)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			break
+		}
+		if ctx.Err() == nil && l.pending.Load() == 0 {
+			l.setStarved(true)
+			break
+		}
 	}
 	return ctx.Err()
 }

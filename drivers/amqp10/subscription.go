@@ -15,6 +15,9 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
+// classicStep is half of the page that Classic loads from a queue by default.
+const classicStep = 100
+
 // describe gives the source of the link that reads src.
 func (c *conn) describe(src driver.Source, browse bool) (source adapter.Source, err error) {
 	d := src.Destination
@@ -26,7 +29,10 @@ func (c *conn) describe(src driver.Source, browse bool) (source adapter.Source, 
 	}
 	source = adapter.Source{
 		Address: c.broker.codec.Address(d), Capabilities: []string{codec.Capability(d)},
-		LinkName: src.Subscription, Durable: src.Durable, Browse: browse,
+		LinkName: src.Subscription, Durable: src.Durable, Browse: browse, Pacing: adapter.Pacing{RoundTrip: c.Ping},
+	}
+	if c.broker.classic {
+		source.Pacing.Step = classicStep
 	}
 	if src.Shared {
 		source.Capabilities = append(source.Capabilities, c.sharing()...)
@@ -91,19 +97,36 @@ func (c *conn) attach(ctx context.Context, on *adapter.Session, src driver.Sourc
 			return nil, err
 		}
 	}
+	if src.Shared && !src.Durable && c.options.ClientID == "" {
+		// If the subscription is in use with another topic or selector, Artemis closes
+		// the whole connection. So a spare one goes first, and stays until this one is in.
+		spare, err := connect(ctx, c.addr, c.config, c.options)
+		if err != nil {
+			return nil, fmt.Errorf("open a connection to try the shared subscription: %w", err)
+		}
+		defer func() { _ = spare.Close(ctx) }()
+		if _, err := receiver(ctx, spare.control, source); says(err, otherSubscription) {
+			return nil, fmt.Errorf("%w: the shared subscription is in use with another topic or selector", driver.ErrIllegalState)
+		}
+	}
+	link, err := receiver(ctx, on, source)
+	if err == nil && src.Durable && src.Shared {
+		c.noteShared(src.Subscription, true)
+	}
+	return link, err
+}
+
+func receiver(ctx context.Context, on *adapter.Session, source adapter.Source) (*adapter.Receiver, error) {
 	link, err := on.Receiver(ctx, source)
 	if says(err, wrongRouting) {
 		// A queue and a topic of one name share an address, to which only a sender adds the second.
 		if sender, senderErr := on.Sender(ctx, adapter.Target{Address: source.Address, Capabilities: source.Capabilities[:1]}); senderErr == nil {
-			c.inBackground(sender.Close)
+			_ = sender.Close(ctx)
 			link, err = on.Receiver(ctx, source)
 		}
 	}
 	if hasCondition(err, amqp.ErrCondInvalidField) && source.Selector != "" {
 		return nil, fmt.Errorf("%w: the broker cannot apply the selector: %w", driver.ErrNotSupported, err)
-	}
-	if err == nil && src.Durable && src.Shared {
-		c.noteShared(src.Subscription, true)
 	}
 	return link, classify(err)
 }

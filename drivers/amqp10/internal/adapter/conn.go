@@ -67,12 +67,14 @@ type Conn struct {
 	err                    error
 	properties             wire.Map // of the peer's open frame
 	frameLimit             int      // the longest frame that may be sent
-	closing                bool     // the close frame has been written
-	answered               bool     // and the peer has answered it
-	hangUp                 bool     // Close waits for the end of the socket too
+	prompt                 bool
+	closing                bool // the close frame has been written
+	answered               bool // and the peer has answered it
+	hangUp                 bool // Close waits for the end of the socket too
 	local                  map[uint16]*channel
 	remote                 map[uint16]*channel
 	unattached             map[string]*link // by the name that go-amqp knows
+	named                  map[string]*link // the live links whose names their users chose
 	linkCount              uint64
 	sessions, channelLimit int
 	unframed               []byte // what go-amqp has written of its next frame
@@ -107,6 +109,7 @@ func Open(ctx context.Context, socket net.Conn, o Options) (*Conn, error) {
 		done:       make(chan struct{}),
 		local:      map[uint16]*channel{},
 		remote:     map[uint16]*channel{},
+		named:      map[string]*link{},
 		unattached: map[string]*link{},
 	}
 	c.tasks.Go(c.writeLoop)
@@ -154,6 +157,15 @@ func (c *Conn) Property(name string) any {
 	return c.properties.Get(name)
 }
 
+// Prompt makes the connection answer what it reads with an empty frame, whose
+// packet acknowledges it. That is for a peer that leaves Nagle's algorithm on,
+// and so would hold each second write until a delayed acknowledgement, 40 ms later.
+func (c *Conn) Prompt() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.prompt = true
+}
+
 // Done is closed when the connection has ended.
 func (c *Conn) Done() <-chan struct{} { return c.done }
 
@@ -190,6 +202,9 @@ func (c *Conn) abort(cause error) {
 	close(c.done)
 	for _, ch := range c.local {
 		ch.endLinks(c.lost())
+	}
+	for _, l := range c.unattached {
+		l.end(c.lost())
 	}
 }
 
@@ -241,15 +256,22 @@ func (c *Conn) await(ctx context.Context, call func() error, undo func()) error 
 	}); err != nil {
 		return err
 	}
-	select {
-	case err := <-result:
-		if err != nil && c.Err() != nil {
-			return c.Err()
+	for patience := firstRepeat; ; patience = min(2*patience, lastRepeat) {
+		select {
+		case err := <-result:
+			if err != nil && c.Err() != nil {
+				return c.Err()
+			}
+			return err
+		case <-ctx.Done():
+			close(abandoned)
+			return ctx.Err()
+		case <-time.After(patience):
+			// Artemis may leave its answer to an end frame unsent until it next reads.
+			c.mu.Lock()
+			c.write(wire.Frame{})
+			c.mu.Unlock()
 		}
-		return err
-	case <-ctx.Done():
-		close(abandoned)
-		return ctx.Err()
 	}
 }
 

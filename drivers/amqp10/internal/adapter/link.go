@@ -1,6 +1,7 @@
 package adapter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,7 @@ type link struct {
 	coordinator bool
 	noSource    bool
 	presettled  bool
+	pacing      Pacing
 
 	// Guarded by Conn.mu. The peer's answer does not change after the attach.
 	ch           *channel
@@ -87,6 +89,7 @@ type link struct {
 	filters      []string
 	maxMessage   uint64
 	keep         bool   // detach without closing
+	leaving      bool   // nobody uses the link any more
 	detached     bool   // the detach frame has been written
 	err          error  // why the link has ended
 	count, limit uint32 // the delivery count, and where the credit ends
@@ -102,41 +105,69 @@ type link struct {
 	partial          bool   // part of a message has come
 	arrived, handled uint64 // messages given to go-amqp, and by go-amqp to the handler
 	unused           uint32 // credit that the current drain gave up
-	refunded         uint32 // credit to make up for when that drain ends
-	stopping         bool   // none is made up for until the next grant
+	unannounced      uint32 // credit that the broker has not been told of
+	stopping         bool   // nothing is refunded until the next grant
 	overtaken        int    // how many earlier drains the broker may still be at work on
-	unsteady         bool   // there has been such a drain
+	reminding        bool
 }
 
 // attach announces l to the frame rewriting, and then has go-amqp attach it.
 func (s *Session) attach(ctx context.Context, l *link, textSize int, call func() error, undo func()) error {
-	const otherFields = 256
-	if err := ctx.Err(); err != nil {
+	c := s.c
+	l.s = s
+	if err := c.enrol(ctx, l, textSize); err != nil {
 		return err
 	}
-	c := s.c
-	c.mu.Lock()
-	if textSize += len(l.name); textSize+otherFields+headroom > c.frameLimit {
-		defer c.mu.Unlock()
-		return fmt.Errorf("%w: %d bytes of names and selector do not fit the broker's frames of %d", driver.ErrTooLarge, textSize, c.frameLimit)
-	}
-	c.linkCount++
-	l.s, l.alias = s, "polyjms-"+strconv.FormatUint(c.linkCount, 10)
-	if l.name == "" {
-		l.name = l.alias
-	}
-	c.unattached[l.alias] = l
-	c.mu.Unlock()
-	return c.await(ctx, func() error {
+	err := c.await(ctx, func() error {
 		err := call()
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.unattached, l.alias)
-		if err != nil && l.err != nil {
+		if err != nil {
+			l.end(err)
 			return l.err
 		}
-		return err
+		return nil
 	}, undo)
+	if err != nil {
+		l.leave()
+	}
+	return err
+}
+
+// enrol gives l its names. It waits for a link of the same name that is on its
+// way out, as a broker would take l for that one, or find its subscription in use.
+func (c *Conn) enrol(ctx context.Context, l *link, textSize int) error {
+	const otherFields = 256
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if textSize += len(l.name); textSize+otherFields+headroom > c.frameLimit {
+		return fmt.Errorf("%w: %d bytes of names and selector do not fit the broker's frames of %d", driver.ErrTooLarge, textSize, c.frameLimit)
+	}
+	for old := c.named[l.name]; old != nil && c.err == nil && ctx.Err() == nil; old = c.named[l.name] {
+		if !old.leaving {
+			return fmt.Errorf("%w: the subscription has a consumer", driver.ErrIllegalState)
+		}
+		_ = old.wait(ctx, func() bool { return false })
+	}
+	if err := cmp.Or(ctx.Err(), c.lost()); err != nil {
+		return err
+	}
+	c.linkCount++
+	l.alias = "polyjms-" + strconv.FormatUint(c.linkCount, 10)
+	if l.name == "" {
+		l.name = l.alias
+	} else {
+		c.named[l.name] = l
+	}
+	c.unattached[l.alias] = l
+	return nil
+}
+
+func (l *link) leave() {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	l.leaving = true
 }
 
 // Err says why the link has ended, or is nil.
@@ -205,6 +236,13 @@ func (l *link) end(err error) {
 	if l.err = err; l.detached {
 		l.err = errDetached
 	}
+	l.changed.fire()
+	if named := l.s.c.named; named[l.name] == l {
+		delete(named, l.name)
+	}
+	if l.ch == nil {
+		return
+	}
 	for id, t := range l.ch.sent {
 		if t.link == l {
 			delete(l.ch.sent, id)
@@ -216,7 +254,6 @@ func (l *link) end(err error) {
 			delete(l.ch.enlisting, id)
 		}
 	}
-	l.changed.fire()
 }
 
 func (ch *channel) endLinks(err error) {
@@ -230,6 +267,7 @@ func (ch *channel) endLinks(err error) {
 // detach has go-amqp close the link. One that has already ended is no error,
 // unless the connection has.
 func (l *link) detach(ctx context.Context, closeLink func(context.Context) error) error {
+	l.leave()
 	return l.s.c.await(ctx, func() error {
 		_ = closeLink(context.Background())
 		return l.s.c.Err()

@@ -74,6 +74,9 @@ func (c *Conn) readNext() (err error) {
 	}
 	c.mu.Lock()
 	err = c.incoming(&f)
+	if c.prompt && len(r.raw) > wire.HeaderSize && r.from.Buffered() == 0 && len(c.out) == 0 {
+		c.write(wire.Frame{})
+	}
 	answered := c.answered
 	c.mu.Unlock()
 	if answered && err == nil {
@@ -340,12 +343,12 @@ func (ch *channel) incomingTransfer(body wire.Composite) (wire.Composite, error)
 	case aborted:
 		transfer.Set(transferAborted, true)
 		l.count++
-		l.limit++
-		l.writeFlow(l.draining)
+		l.unannounced++
 	case !more:
 		l.count++
 		l.arrived++
 	}
+	l.announce()
 	l.changed.fire()
 	return transfer, nil
 }

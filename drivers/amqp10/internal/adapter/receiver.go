@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -28,6 +27,7 @@ type Source struct {
 	NoLocal      bool
 	Durable      bool // a subscription that outlasts the link
 	Browse       bool // copies of the messages, which need no settling
+	Pacing       Pacing
 
 	// Lookup attaches with no source, to find the durable subscription with this
 	// link name. Capabilities are then desired of the link.
@@ -42,7 +42,7 @@ type Receiver struct {
 
 // Receiver attaches a receiving link, with no credit.
 func (s *Session) Receiver(ctx context.Context, src Source) (*Receiver, error) {
-	l := &Receiver{link: link{name: src.LinkName, noSource: src.Lookup, presettled: src.Browse, keep: src.Durable || src.Lookup}}
+	l := &Receiver{link: link{name: src.LinkName, noSource: src.Lookup, presettled: src.Browse, pacing: src.Pacing, keep: src.Durable || src.Lookup}}
 	err := s.attach(ctx, &l.link, len(src.Address)+len(src.Selector), func() (err error) {
 		l.client, err = s.client.NewReceiver(context.Background(), src.Address, src.options(l.alias))
 		return err
@@ -108,139 +108,6 @@ func (l *Receiver) Start(handle func(id uint32, payload []byte), ended func(erro
 	})
 }
 
-// Grant adds n to the credit.
-func (l *Receiver) Grant(n int) {
-	l.s.c.mu.Lock()
-	defer l.s.c.mu.Unlock()
-	l.limit = l.count + uint32(min(int64(l.credit())+int64(n), 1<<30))
-	l.draining, l.stopping = false, false
-	if l.err == nil && l.credit() > 0 {
-		l.writeFlow(false)
-	}
-}
-
-// Refund gives back the credit of a message that the handler had no use for.
-func (l *Receiver) Refund() {
-	l.s.c.mu.Lock()
-	defer l.s.c.mu.Unlock()
-	switch {
-	case l.err != nil || l.stopping:
-	case l.draining:
-		l.refunded++
-	default:
-		l.limit++
-		l.writeFlow(false)
-	}
-}
-
-// Stop ends the credit by a drain, and returns when the handler has had what came.
-func (l *Receiver) Stop(ctx context.Context) error {
-	l.s.c.mu.Lock()
-	defer l.s.c.mu.Unlock()
-	l.stopping = true
-	_, _, err := l.drainOnce(ctx)
-	return err
-}
-
-// Drain asks the broker to use the credit or give it up. It returns when the
-// handler has had what came, with how much credit was given up. If ctx ends
-// first, the drain goes on.
-//
-// Both ActiveMQ brokers work on one drain at a time, and go on with it after
-// messages have used up the credit. The next one may then be ignored, or be
-// answered by the end of the last although messages are waiting. So the request
-// is repeated until it is answered, and an answer in doubt is asked for again.
-func (l *Receiver) Drain(ctx context.Context) (unused int, err error) {
-	l.s.c.mu.Lock()
-	defer l.s.c.mu.Unlock()
-	for doubts := l.overtaken; ; {
-		unused, refunded, err := l.drainOnce(ctx)
-		switch {
-		case err != nil:
-			return 0, err
-		case unused == 0 && refunded == 0, unused > 0 && doubts == 0:
-			return int(unused), nil
-		case unused > 0:
-			doubts--
-			l.overtaken = max(l.overtaken-1, 0)
-		default:
-			doubts = l.overtaken
-		}
-		l.limit = l.count + unused + refunded
-		l.writeFlow(false)
-	}
-}
-
-func (l *Receiver) drainOnce(ctx context.Context) (unused, refunded uint32, err error) {
-	const firstRepeat, lastRepeat, maxOvertaken = 50 * time.Millisecond, 2 * time.Second, 4
-	requests := 0
-	l.draining = true
-	for patience := firstRepeat; l.err == nil && !l.idle(); patience = min(2*patience, lastRepeat) {
-		if l.credit() > 0 {
-			if requests++; requests > 1 {
-				l.writeCredit(0, false) // Classic forgets what it thinks it has granted
-			}
-			l.writeFlow(true)
-		}
-		attempt, cancel := context.WithTimeout(ctx, patience)
-		_ = l.wait(attempt, l.idle)
-		cancel()
-		if ctx.Err() != nil {
-			return 0, 0, ctx.Err()
-		}
-	}
-	unused, refunded = l.unused, l.refunded
-	l.draining, l.unused, l.refunded = false, 0, 0
-	if unused > 0 {
-		requests-- // that one was answered
-	}
-	if requests > 0 {
-		l.overtaken, l.unsteady = min(l.overtaken+1, maxOvertaken), true
-	}
-	return unused, refunded, l.err
-}
-
-func (l *Receiver) idle() bool { return l.credit() == 0 && !l.partial && l.handled == l.arrived }
-
-// Remind tells the broker the credit again if a drain has ever been overtaken.
-// On Classic the late end of such a drain uses up one credit, and sends nothing.
-func (l *Receiver) Remind() {
-	l.s.c.mu.Lock()
-	defer l.s.c.mu.Unlock()
-	if l.unsteady && l.err == nil && !l.draining && l.credit() > 0 {
-		l.writeFlow(false)
-	}
-}
-
-// Credit returns how many more messages the broker may send.
-func (l *Receiver) Credit() int {
-	l.s.c.mu.Lock()
-	defer l.s.c.mu.Unlock()
-	return int(l.credit())
-}
-
-// Withdraw takes the credit away without a drain. It returns when the handler
-// has had the messages that were on their way, which it learns by round trips.
-func (l *Receiver) Withdraw(ctx context.Context, roundTrip func(context.Context) error) error {
-	c := l.s.c
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	l.stopping = true
-	// A message that crosses the flow frame leaves the broker with negative
-	// credit, which it reads as unsigned: the frame is repeated with the new count.
-	for crossed := l.credit() > 0; crossed && l.err == nil; crossed = l.count != l.limit {
-		l.limit, l.draining, l.unused = l.count, false, 0
-		l.writeFlow(false)
-		c.mu.Unlock()
-		err := roundTrip(ctx)
-		c.mu.Lock()
-		if err != nil {
-			return err
-		}
-	}
-	return l.wait(ctx, l.idle)
-}
-
 // The outcomes for [Receiver.Settle].
 var (
 	Accepted = wire.Of(wire.Accepted)
@@ -286,6 +153,11 @@ func (l *Receiver) Enlist(ids []uint32, txn []byte) *Enlistment {
 	if l.err == nil {
 		for _, id := range ids {
 			l.ch.enlisting[id] = e
+		}
+		if l.stepped() {
+			// Classic acknowledges last first, and searches for each from the oldest.
+			ids = slices.Clone(ids)
+			slices.Reverse(ids)
 		}
 		l.writeDispositions(ids, false, wire.Of(wire.Transactional, txn, Accepted))
 	}

@@ -48,6 +48,9 @@ const (
 	bytesContentType = "application/octet-stream"
 	jsonContentType  = "application/json"
 
+	// noContentType keeps the brokers from making a BytesMessage of a message with no body.
+	noContentType = "application/x-none"
+
 	groupSequenceProperty = "JMSXGroupSeq"
 )
 

@@ -201,10 +201,15 @@ func (s *sections) valueBody(v any) driver.Body {
 	case nil:
 		return s.emptyBody(driver.TextBody)
 	case string:
+		if !utf8.ValidString(v) && utf8.ValidString(fromJava(v)) {
+			v = fromJava(v)
+		}
 		return textBody(v)
 	case wire.Symbol:
 		return textBody(string(v))
 	case []byte:
+		return s.binaryBody(v)
+	case wire.ByteArray:
 		return s.binaryBody(v)
 	case []any:
 		return streamBody(v)

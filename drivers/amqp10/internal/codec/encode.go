@@ -41,7 +41,7 @@ func (c Codec) Encode(m *driver.Message) ([]byte, error) {
 	if len(properties) > 0 {
 		b = section(b, wire.ApplicationProperties, properties)
 	}
-	return appendBody(b, &m.Body), nil
+	return c.appendBody(b, &m.Body), nil
 }
 
 func optional[T comparable](v T) any {
@@ -69,13 +69,14 @@ func header(m *driver.Message) wire.Composite {
 func (c Codec) annotations(m *driver.Message, kind int8) wire.Map {
 	all := make(wire.Map, 0, 4)
 	add := func(key wire.Symbol, v any) { all = append(all, wire.Entry{Key: key, Value: v}) }
-	add(typeKey, kind)
+	if m.Body.Kind == driver.ObjectBody && kind != objectType {
+		add(objectKey, true) // Java goes by the content type, and reads text or bytes
+	} else {
+		add(typeKey, kind)
+	}
 	add(destinationKey, kindOf(m.Destination))
 	if m.ReplyTo.Name != "" {
 		add(replyToKey, kindOf(m.ReplyTo))
-	}
-	if m.Body.Kind == driver.ObjectBody && kind != objectType {
-		add(objectKey, true)
 	}
 	if c.Classic && m.Origin != "" {
 		add(originKey, m.Origin)
@@ -91,7 +92,6 @@ func (c Codec) annotations(m *driver.Message, kind int8) wire.Map {
 	return all
 }
 
-// bodyType marks an object that Java did not serialise as bytes, which Java can read.
 func bodyType(b *driver.Body) (kind int8, contentType string) {
 	switch b.Kind {
 	case driver.TextBody:
@@ -108,10 +108,10 @@ func bodyType(b *driver.Body) (kind int8, contentType string) {
 		}
 		return bytesType, b.ContentType
 	}
-	return plainType, ""
+	return plainType, noContentType
 }
 
-func appendBody(b []byte, body *driver.Body) []byte {
+func (c Codec) appendBody(b []byte, body *driver.Body) []byte {
 	switch body.Kind {
 	case driver.TextBody:
 		return section(b, wire.Value, body.Text)
@@ -127,6 +127,11 @@ func appendBody(b []byte, body *driver.Body) []byte {
 		items := make([]any, len(body.Stream))
 		for i, v := range body.Stream {
 			items[i] = wireValue(v)
+			// Artemis cannot convert binary in a stream for a Core consumer, and Classic
+			// cannot deliver an array of bytes to an AMQP one.
+			if data, ok := v.([]byte); ok && !c.Classic {
+				items[i] = wire.ByteArray(data)
+			}
 		}
 		return section(b, wire.Sequence, items)
 	}

@@ -7,13 +7,42 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-func valid(s string) string { return strings.ToValidUTF8(s, string(utf8.RuneError)) }
+func valid(s string) string {
+	if utf8.ValidString(s) {
+		return s
+	}
+	return strings.ToValidUTF8(fromJava(s), string(utf8.RuneError))
+}
+
+// fromJava mends Java's modified UTF-8, which Classic writes for the strings of a
+// map and for properties: a NUL takes two bytes, and each half of a surrogate pair three.
+func fromJava(s string) string {
+	half := func(s string) rune {
+		if len(s) < 3 || s[0] != 0xed || s[1]&0xe0 != 0xa0 || s[2]&0xc0 != 0x80 {
+			return 0
+		}
+		return 0xd000 | rune(s[1]&0x3f)<<6 | rune(s[2]&0x3f)
+	}
+	out := make([]byte, 0, len(s))
+	for len(s) > 0 {
+		switch high := half(s); {
+		case strings.HasPrefix(s, "\xc0\x80"):
+			out, s = append(out, 0), s[2:]
+		case high != 0 && half(s[3:]) != 0:
+			out, s = utf8.AppendRune(out, utf16.DecodeRune(high, half(s[3:]))), s[6:]
+		default:
+			out, s = append(out, s[0]), s[1:]
+		}
+	}
+	return string(out)
+}
 
 func integer(v any) (int64, bool) {
 	switch v := v.(type) {
@@ -65,6 +94,8 @@ func propertyValue(v any) any {
 		return t.String()
 	case []byte:
 		return base64.StdEncoding.EncodeToString(t)
+	case wire.ByteArray:
+		return propertyValue([]byte(t))
 	case wire.Described:
 		return propertyValue(t.Value)
 	}
@@ -76,6 +107,8 @@ func bodyValue(v any) any {
 	switch t := v.(type) {
 	case nil, []byte:
 		return v
+	case wire.ByteArray:
+		return []byte(t)
 	case wire.Char:
 		if !utf8.ValidRune(rune(t)) {
 			return driver.Char(utf8.RuneError)

@@ -61,13 +61,32 @@ func (r *rewriter) holds(op selector.Op, x, y selector.Expr) formula {
 			}
 		}
 	case *selector.Ident:
-		if named && (op == selector.Equal || op == selector.NotEqual) {
-			a, b := r.name(name), r.name(y)
-			alike := or(and(isString(a), isString(b)), and(isBool(a), isBool(b)))
-			return or(and(alike, test(a, string(op), b)), r.numeric(op, x, y))
+		if named {
+			return againstName(op, r.name(name), r.name(y))
 		}
 	}
 	return r.numeric(op, x, y)
+}
+
+// againstName compares two names. The brokers promote numbers as Java does only
+// if the narrower is on the left, so both orders are tried.
+func againstName(op selector.Op, x, y string) formula {
+	if op == selector.Less || op == selector.LessEqual {
+		op, x, y = mirrored[op], y, x
+	}
+	either := func(op selector.Op) formula { return or(test(x, string(op), y), test(y, string(mirrored[op]), x)) }
+	numbers, zeros := and(isNumber(x), isNumber(y)), and(test(x, "+ 0 = 0"), test(y, "+ 0 = 0"))
+	equal := and(isOrdered(x), or(either(selector.Equal), zeros))
+	alike := or(and(isString(x), isString(y)), and(isBool(x), isBool(y)))
+	switch op {
+	case selector.Equal:
+		return or(and(alike, test(x, "=", y)), and(numbers, equal))
+	case selector.NotEqual:
+		return or(and(alike, test(x, "<>", y)), and(numbers, not(equal)))
+	case selector.Greater:
+		return and(numbers, isOrdered(x), either(op), not(zeros))
+	}
+	return and(numbers, isOrdered(x), or(either(op), zeros))
 }
 
 // againstLiteral covers the common case with a short formula. Zero is left out,

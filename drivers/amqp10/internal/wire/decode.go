@@ -172,6 +172,9 @@ func (d *decoder) compound(code byte, b []byte, depth int) (any, error) {
 	case 0xc1, 0xd1:
 		return d.entries(int(count), b, depth)
 	case 0xe0, 0xf0:
+		if len(b) == int(count)+1 && b[0] == 0x51 {
+			return ByteArray(b[1:]), nil
+		}
 		return d.array(int(count), b, depth)
 	}
 	items := make([]any, count)

@@ -75,6 +75,9 @@ func Append(b []byte, v any) []byte {
 			b = Append(Append(b, e.Key), e.Value)
 		}
 		return endCompound(b, start)
+	case ByteArray:
+		b, start := beginCompound(b, 0xf0, len(v))
+		return endCompound(append(append(b, 0x51), v...), start)
 	case Symbols:
 		b, start := beginCompound(b, 0xf0, len(v))
 		b = append(b, 0xb3)

@@ -20,12 +20,14 @@ func malformed(format string, args ...any) error {
 }
 
 // A value is nil, a bool, an integer or float of a fixed width, a string, a
-// []byte, an []any for a list or an array, or has one of these types.
+// []byte, an []any for a list or most arrays, or has one of these types.
 type (
 	// A Symbol is an ASCII name.
 	Symbol string
 	// Symbols is written as an array of symbols, and read back as an []any.
 	Symbols []Symbol
+	// A ByteArray is an array of signed bytes, which Java reads as a byte[].
+	ByteArray []byte
 	// A Char is one Unicode code point.
 	Char rune
 	// A Timestamp counts milliseconds of the Unix clock.

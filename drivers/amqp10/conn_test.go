@@ -1,0 +1,287 @@
+package amqp10_test
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/polyjms/polyjms/drivers/amqp10"
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/jms"
+)
+
+func TestBadURLs(t *testing.T) {
+	for url, want := range map[string]string{
+		"amqp://":                             "names no host",
+		"amqp://127.0.0.1/vhost":              "rabbitmq://",
+		"amqp://127.0.0.1?sasl=scram":         "one of auto, plain, anonymous, external",
+		"amqp://127.0.0.1?clusterd=true":      `"clustered"`,
+		"amqp://127.0.0.1?sasl=plain":         "needs a user",
+		"amqp://a:b@127.0.0.1?sasl=anonymous": "takes no user or password",
+		"amqps://a:b@127.0.0.1?sasl=external": "takes no user or password",
+	} {
+		noDial := jms.WithDialer(func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("dialled") })
+		if _, err := jms.Dial(t.Context(), url, noDial); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want an error with %q", url, err, want)
+		}
+	}
+}
+
+func TestDefaultPorts(t *testing.T) {
+	for url, want := range map[string]string{"amqp://127.0.0.1": "127.0.0.1:5672", "amqps://127.0.0.1": "127.0.0.1:5671"} {
+		var got string
+		_, _ = jms.Dial(t.Context(), url, jms.WithDialer(func(_ context.Context, _, addr string) (net.Conn, error) {
+			got = addr
+			return nil, errors.New("no network")
+		}))
+		if got != want {
+			t.Errorf("%s dialled %q, want %q", url, got, want)
+		}
+	}
+}
+
+func TestCredentialsRefused(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		const password = "not-the-password"
+		host := r.parsed.Hosts[0]
+		_, err := jms.Dial(r.ctx, "amqp://"+r.parsed.User+":"+password+"@"+host)
+		r.is(err, jms.ErrSecurity)
+		if strings.Contains(err.Error(), password) {
+			r.Errorf("the error shows the password: %v", err)
+		}
+		r.is(errorOf(jms.Dial(r.ctx, "amqp://"+host)), jms.ErrSecurity)
+		r.is(errorOf(jms.Dial(r.ctx, "amqp://"+host+"?sasl=external")), jms.ErrSecurity)
+	})
+}
+
+func TestRabbitMQNamesItsScheme(t *testing.T) {
+	r := on(t, "rabbitmq")
+	for _, password := range []string{r.parsed.Password, "wrong"} {
+		_, err := jms.Dial(r.ctx, "amqp://"+r.parsed.Hosts[0], jms.WithCredentials(r.parsed.User, password))
+		r.is(err, jms.ErrNotSupported)
+		if !strings.Contains(err.Error(), "use rabbitmq://") {
+			r.Errorf("the error names no scheme: %v", err)
+		}
+	}
+}
+
+func TestOpenWirePortIsRefused(t *testing.T) {
+	r := at(t, brokertest.ClassicOpenWireURL(t))
+	r.is(errorOf(jms.Dial(r.ctx, "amqp://"+r.parsed.Hosts[0])), jms.ErrNotSupported)
+}
+
+// serve runs handle for each connection to a new loopback port, until the test ends.
+func (r *rig) serve(handle func(net.Conn)) (addr string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	r.ok(err)
+	var tasks sync.WaitGroup
+	r.Cleanup(func() {
+		_ = listener.Close()
+		tasks.Wait()
+	})
+	tasks.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			tasks.Go(func() {
+				defer conn.Close()
+				handle(conn)
+			})
+		}
+	})
+	return listener.Addr().String()
+}
+
+func TestConfigTriesEachHost(t *testing.T) {
+	r := on(t, "artemis")
+	hangsUp := r.serve(func(net.Conn) {})
+	conn, err := jms.Connect(r.ctx, amqp10.Config{Hosts: []string{hangsUp, r.parsed.Hosts[0]}}, jms.WithCredentials(r.parsed.User, r.parsed.Password))
+	r.ok(err)
+	r.ok(conn.Ping(r.ctx))
+	r.ok(conn.Close(r.ctx))
+}
+
+func TestDialEndsWithItsContext(t *testing.T) {
+	r := at(t, "amqp://")
+	mute := r.serve(func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
+	ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+	defer cancel()
+	r.is(errorOf(jms.Dial(ctx, "amqp://"+mute)), context.DeadlineExceeded)
+}
+
+func TestTLS(t *testing.T) {
+	r := on(t, "artemis")
+	certified := httptest.NewTLSServer(nil)
+	certified.Close()
+	front := r.serve(func(conn net.Conn) {
+		back, err := net.Dial("tcp", r.parsed.Hosts[0])
+		if err != nil {
+			return
+		}
+		secure := tls.Server(conn, &tls.Config{Certificates: certified.TLS.Certificates})
+		var up sync.WaitGroup
+		up.Go(func() {
+			_, _ = io.Copy(back, secure)
+			_ = back.Close()
+		})
+		_, _ = io.Copy(secure, back)
+		_ = conn.Close()
+		up.Wait()
+	})
+	queue := r.queue()
+	r.url = "amqps://" + r.parsed.User + ":" + r.parsed.Password + "@" + front
+	r.is(errorOf(jms.Dial(r.ctx, r.url)), jms.ErrSecurity)
+
+	roots := x509.NewCertPool()
+	roots.AddCert(certified.Certificate())
+	s := r.session(r.dial(jms.WithTLS(&tls.Config{RootCAs: roots})), jms.AutoAck)
+	r.put(s, queue, "sealed")
+	r.only(r.consumer(s, queue), "sealed")
+}
+
+func TestHeartbeats(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.Parallel()
+		const beat = time.Second
+		var n network
+		r.dial(n.option(), jms.WithHeartbeat(beat))
+		select {
+		case e := <-r.events:
+			r.Fatalf("an idle connection had the event %v", e)
+		case <-time.After(4 * beat):
+		}
+		n.silent.Store(true)
+		if e := r.await(jms.EventLost); !strings.Contains(e.Err.Error(), "silent") {
+			r.Errorf("the cause is %v", e.Err)
+		}
+	})
+}
+
+func TestCallsEndWithTheirContext(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		var n network
+		queue, conn := r.queue(), r.dial(n.option(), jms.WithClientID(uniqueName()))
+		s, tx := r.session(conn, jms.AutoAck), r.session(conn, jms.Transacted)
+		r.put(s, queue, "a")
+		idle := r.consumer(s, r.queue())
+		r.want(r.consumer(tx, queue), "a")
+		n.silent.Store(true)
+		huge := &jms.Message{Body: make(jms.Bytes, 8<<20)}
+		for _, call := range []struct {
+			name string
+			run  func(context.Context) error
+		}{
+			{"Ping", conn.Ping},
+			{"NewSession", func(ctx context.Context) error { return errorOf(conn.NewSession(ctx, jms.AutoAck)) }},
+			{"NewTemporaryQueue", func(ctx context.Context) error { return errorOf(conn.NewTemporaryQueue(ctx)) }},
+			{"NewConsumer", func(ctx context.Context) error { return errorOf(s.NewConsumer(ctx, queue)) }},
+			{"Unsubscribe", func(ctx context.Context) error { return s.Unsubscribe(ctx, "name") }},
+			{"TryReceive", func(ctx context.Context) error { return errorOf(idle.TryReceive(ctx)) }},
+			{"Send", func(ctx context.Context) error { return s.Send(ctx, queue, huge) }},
+			{"Send behind it", func(ctx context.Context) error { return s.Send(ctx, queue, huge) }},
+			{"Commit", tx.Commit},
+			{"Close", conn.Close},
+		} {
+			ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+			if err := call.run(ctx); !errors.Is(err, context.DeadlineExceeded) {
+				r.Errorf("%s: got %v, want the deadline's error", call.name, err)
+			}
+			cancel()
+		}
+	})
+}
+
+// A subscriber that is given up in mid-attach must not take the subscription with it.
+func TestAbandonedSubscribeKeepsTheBacklog(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		var interrupt atomic.Pointer[context.CancelFunc]
+		n := network{edit: func(f *wire.Frame) {
+			if cancel := interrupt.Load(); cancel != nil && f.Body.Code == wire.Attach {
+				(*cancel)()
+			}
+		}}
+		topic, s := r.topic(), r.session(r.dial(n.option(), jms.WithClientID(uniqueName())), jms.AutoAck)
+		r.ok(r.consumer(s, topic, jms.WithDurable("d")).Close(r.ctx))
+		r.put(s, topic, "kept")
+		for range 5 {
+			ctx, cancel := context.WithCancel(r.ctx)
+			interrupt.Store(&cancel)
+			if c, err := s.NewConsumer(ctx, topic, jms.WithDurable("d")); err == nil {
+				r.ok(c.Close(r.ctx))
+			}
+			cancel()
+		}
+		interrupt.Store(nil)
+		c := r.consumer(s, topic, jms.WithDurable("d"))
+		r.only(c, "kept")
+		r.ok(c.Close(r.ctx))
+		r.ok(s.Unsubscribe(r.ctx, "d"))
+	})
+}
+
+func TestRights(t *testing.T) {
+	admin := on(t, "artemis")
+	open, closed, topic := admin.queue(), admin.queue(), admin.topic()
+	const only = "amq"
+	admin.manage(nil, "broker", "addSecuritySettings", closed.Name(), only, only, only, only, only, only, only, only, only, only)
+	t.Cleanup(func() { admin.manage(nil, "broker", "removeSecuritySettings", closed.Name()) })
+
+	r := at(t, brokertest.ArtemisAppURL(t))
+	conn := r.dial(jms.WithClientID(uniqueName()))
+	s := r.session(conn, jms.Transacted)
+	denied := func(err error) {
+		r.Helper()
+		r.is(err, jms.ErrSecurity)
+		if _, ok := errors.AsType[*amqp.Error](err); !ok {
+			r.Errorf("%v does not hold the broker's error", err)
+		}
+	}
+	for range 2 { // while the queue is missing, and once it exists
+		denied(errorOf(s.NewProducer(r.ctx, closed)))
+		denied(errorOf(s.NewConsumer(r.ctx, closed)))
+		admin.put(admin.session(admin.dial(), jms.AutoAck), closed, "a")
+	}
+	durable := r.consumer(s, topic, jms.WithDurable("d"))
+	r.put(s, open, "a")
+	r.put(s, topic, "b")
+	r.ok(s.Commit(r.ctx))
+	r.only(r.consumer(s, open), "a")
+	r.only(durable, "b")
+	r.ok(s.Commit(r.ctx))
+	r.ok(durable.Close(r.ctx))
+	r.ok(s.Unsubscribe(r.ctx, "d"))
+	r.is(conn.DeleteDestination(r.ctx, open), jms.ErrSecurity)
+	r.ok(conn.Ping(r.ctx))
+	if len(r.events) > 0 {
+		r.Errorf("a refusal caused the event %v", <-r.events)
+	}
+}
+
+func TestRestartUnderAnIdleConsumer(t *testing.T) {
+	r := on(t, "artemis")
+	if !brokertest.CanCrash() {
+		t.Skip("needs a broker that it may crash")
+	}
+	queue, conn := jms.Queue(uniqueName()), r.dial()
+	s := r.session(conn, jms.AutoAck)
+	c := r.consumer(s, queue, jms.WithPrefetch(10))
+	r.ok(brokertest.Crash(r.ctx, "artemis"))
+	r.await(jms.EventLost)
+	r.await(jms.EventRestored)
+	r.put(s, r.removed(queue), "after")
+	r.only(c, "after")
+}

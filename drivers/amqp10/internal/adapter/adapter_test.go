@@ -1,0 +1,193 @@
+package adapter
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const zero, one = uint32(0), uint32(1)
+
+func TestMechanisms(t *testing.T) {
+	for mechanism, response := range map[string]string{"PLAIN": "\x00user\x00secret", "EXTERNAL": ""} {
+		p := newPeer(t, Options{Mechanism: mechanism, User: "user", Password: "secret", Exclusive: true})
+		if p.init.At(0) != wire.Symbol(mechanism) || string(wire.Field[[]byte](p.init, 1)) != response {
+			t.Errorf("%s began with %v", mechanism, p.init)
+		}
+		if got := p.open.At(openDesired); !reflect.DeepEqual(got, []any{wire.Symbol("sole-connection-for-container")}) {
+			t.Errorf("the desired capabilities are %v", got)
+		}
+	}
+}
+
+var badFrames = map[string][]byte{
+	"oversized":              {0x7f, 0xff, 0xff, 0xff, 2, 0, 0, 0},
+	"undersized":             {0, 0, 0, 4, 2, 0, 0, 0},
+	"no performative":        {0, 0, 0, 9, 2, 0, 0, 0, 0x40},
+	"cut short":              frame(wire.Flow, wire.Raw{0xb0, 0xff, 0xff, 0xff, 0xff}),
+	"unknown performative":   frame(0x19),
+	"unknown channel":        wire.AppendFrame(nil, wire.Frame{Channel: 9, Body: wire.Of(wire.Flow)}),
+	"second open":            frame(wire.Open, "again"),
+	"unasked begin":          frame(wire.Begin, uint16(0)),
+	"unasked attach":         frame(wire.Attach, "name", uint32(5), true),
+	"unknown link":           frame(wire.Detach, uint32(5)),
+	"transfer to a sender":   transfer("m", zero, zero),
+	"transfer with no id":    transfer("m", one),
+	"empty disposition":      frame(wire.Disposition, true),
+	"endless transaction id": frame(wire.Disposition, true, zero, nil, true, wire.Of(wire.Declared, make([]byte, 200))),
+}
+
+func TestBadFrameEndsTheConnection(t *testing.T) {
+	for name, bad := range badFrames {
+		t.Run(name, func(t *testing.T) {
+			p := newPeer(t, anonymous)
+			p.say(linkFlow(0, 0, 1, false))
+			outcome := p.send([]byte("m"), nil)
+			p.next(wire.Transfer)
+			p.say(bad)
+			if err := <-outcome; !errors.Is(err, driver.ErrInDoubt) {
+				t.Errorf("the message in flight got %v", err)
+			}
+			if err := p.conn.Err(); !errors.Is(err, wire.ErrMalformed) || !errors.Is(err, driver.ErrConnectionLost) {
+				t.Errorf("the connection ended with %v", err)
+			}
+		})
+	}
+}
+
+// Whatever the peer sends, nothing panics here or in go-amqp, the message in
+// flight gets one outcome, and the connection can be closed.
+func FuzzIncoming(f *testing.F) {
+	for _, bad := range badFrames {
+		f.Add(bad)
+	}
+	f.Add(frame(wire.Flow, nil, nil, nil, nil, zero)) // go-amqp would read the missing credit
+	f.Add(frame(wire.Disposition, true, zero, uint32(math.MaxUint32), true, Accepted))
+	f.Add(slices.Concat(transfer("a", one, zero, []byte{1}, zero, false, true), transfer("b", one), linkFlow(1, 5, 0, true)))
+	f.Add(slices.Concat(frame(wire.Detach, zero, true, wire.Of(wire.Error, wire.Symbol("c"), "d", wire.Map{})), frame(wire.Detach, one), frame(wire.End)))
+	f.Add(slices.Concat(frame(wire.SASLOutcome, uint8(0)), []byte("AMQP\x00\x01\x00\x00"), frame(wire.Close)))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		p := newPeer(t, anonymous)
+		p.say(linkFlow(0, 0, 1, false))
+		outcome := p.send([]byte("m"), nil)
+		p.receiver.Grant(5)
+		p.say(b)
+		_ = p.socket.Close()
+		p.ok(p.conn.Close(p.ctx, false))
+		if len(outcome) != 1 {
+			t.Errorf("the message got %d outcomes", len(outcome))
+		}
+	})
+}
+
+func TestOutcomes(t *testing.T) {
+	p := newPeer(t, anonymous)
+	p.say(linkFlow(0, 0, 10, false))
+	for id, c := range []struct {
+		state           any
+		failed, inDoubt bool
+	}{
+		{Accepted, false, false},
+		{wire.Of(wire.Transactional, []byte{1}, Accepted), false, false},
+		{wire.Of(wire.Transactional, []byte{1}, Rejected), true, false},
+		{Released, true, false},
+		{Failed, true, false},
+		{nil, true, true},
+	} {
+		outcome := p.send([]byte("m"), nil)
+		p.next(wire.Transfer)
+		p.say(frame(wire.Disposition, true, uint32(id), nil, true, c.state))
+		if err := <-outcome; (err != nil) != c.failed || errors.Is(err, driver.ErrInDoubt) != c.inDoubt {
+			t.Errorf("%v gave %v", c.state, err)
+		}
+	}
+}
+
+func TestEveryFrameOfATransactedMessageFits(t *testing.T) {
+	p := newPeer(t, anonymous) // which hangs up on a longer frame than it allows
+	p.say(linkFlow(0, 0, 1, false))
+	payload, txn := bytes.Repeat([]byte("0123456"), 1000), make([]byte, 96)
+	p.send(payload, txn)
+	var got []byte
+	for more := true; more; {
+		f := p.next(wire.Transfer)
+		if state := wire.AsComposite(f.Body.At(transferState)); !bytes.Equal(wire.Field[[]byte](state, txnID), txn) || f.Body.At(transferSettled) == true {
+			t.Fatalf("a frame is %v", f.Body)
+		}
+		got, more = append(got, f.Payload...), f.Body.At(transferMore) == true
+	}
+	if !bytes.Equal(got, payload) {
+		t.Errorf("%d bytes came of %d", len(got), len(payload))
+	}
+}
+
+func TestSenderAnswersADrain(t *testing.T) {
+	p := newPeer(t, anonymous)
+	p.say(linkFlow(0, 0, 7, true))
+	if flow := p.next(wire.Flow).Body; flow.At(flowCount) != uint32(7) || flow.At(flowCredit) != zero || !p.sender.Starved() {
+		t.Errorf("the answer is %v", flow)
+	}
+}
+
+func TestAbortedMessageCostsNoCredit(t *testing.T) {
+	p := newPeer(t, anonymous)
+	p.receiver.Grant(1)
+	p.next(wire.Flow)
+	p.say(transfer("half", one, zero, []byte{1}, zero, false, true))
+	p.say(transfer("", one, nil, nil, nil, nil, nil, nil, nil, nil, true))
+	if flow := p.next(wire.Flow).Body; flow.At(flowCount) != one || flow.At(flowCredit) != one {
+		t.Errorf("the credit is now %v", flow)
+	}
+	p.say(transfer("wh", one, one, []byte{2}, zero, false, true))
+	p.say(transfer("ole", one))
+	if got := <-p.messages; got != "whole" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestIgnoredDrainIsRepeated(t *testing.T) {
+	p := newPeer(t, anonymous)
+	p.receiver.Grant(3)
+	exhausted := make(chan bool, 1)
+	go func() {
+		done, err := p.receiver.Drain(p.ctx)
+		exhausted <- done && err == nil
+	}()
+	for drains := 0; drains < 2; {
+		if p.next(wire.Flow).Body.At(flowDrain) == true {
+			drains++
+		}
+	}
+	p.say(transfer("m", one, zero, []byte{1}, zero))
+	p.say(linkFlow(1, 3, 0, true))
+	if !<-exhausted || len(p.messages) != 1 {
+		t.Errorf("the drain ended with %d messages handled", len(p.messages))
+	}
+}
+
+func TestDispositionsComeInRanges(t *testing.T) {
+	p := newPeer(t, anonymous)
+	p.ok(p.receiver.Settle([]uint32{math.MaxUint32 - 1, math.MaxUint32, 0, 1, 2, 5}, Accepted))
+	for _, want := range [][2]any{{uint32(math.MaxUint32 - 1), uint32(math.MaxUint32)}, {zero, uint32(2)}, {uint32(5), uint32(5)}} {
+		if got := p.next(wire.Disposition).Body; got.At(dispositionFirst) != want[0] || got.At(dispositionLast) != want[1] {
+			t.Errorf("got %v, want the range %v", got, want)
+		}
+	}
+}
+
+func TestLimitsOfThePeer(t *testing.T) {
+	p := newPeer(t, anonymous)
+	if _, err := p.conn.Begin(p.ctx); err == nil {
+		t.Error("a session beyond the peer's channels began")
+	}
+	if _, err := p.session.Sender(p.ctx, Target{Address: string(make([]byte, peerFrameLimit))}); !errors.Is(err, driver.ErrTooLarge) {
+		t.Errorf("an address longer than a frame gave %v", err)
+	}
+	p.ok(p.conn.Err())
+}

@@ -1,0 +1,192 @@
+package adapter
+
+import (
+	"context"
+	"time"
+)
+
+// Pacing says how a link deals with its broker's handling of credit.
+type Pacing struct {
+	// RoundTrip returns once the broker has dealt with all that was sent before.
+	RoundTrip func(context.Context) error
+
+	// Step, if set, is the most credit announced at once, and then only when none
+	// remains. It is for Classic, which keeps its own count of credit: if some is
+	// added while some remains it takes too many messages for the link, and it
+	// loads only one page of a queue for each flow frame.
+	Step uint32
+}
+
+func (l *link) stepped() bool { return l.pacing.Step > 0 }
+
+const (
+	maxCredit = 1 << 30
+
+	// An unanswered drain is repeated after firstRepeat, and then ever more slowly.
+	firstRepeat = 50 * time.Millisecond
+	lastRepeat  = 2 * time.Second
+
+	// maxOvertaken bounds how often the answer to a drain is doubted.
+	maxOvertaken = 4
+
+	// remindEvery is how often a stepped link announces its credit again, once it must.
+	remindEvery = 200 * time.Millisecond
+)
+
+// Grant adds n to the credit.
+func (l *Receiver) Grant(n int) {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	l.draining, l.stopping = false, false
+	l.unannounced = uint32(min(int64(l.unannounced)+int64(n), maxCredit))
+	l.announce()
+}
+
+// Refund gives back the credit of a message that the handler had no use for.
+func (l *Receiver) Refund() {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	if !l.stopping {
+		l.unannounced++
+		l.announce()
+	}
+}
+
+// announce tells the broker of as much new credit as it may know of now.
+func (l *link) announce() {
+	n := min(l.unannounced, maxCredit-l.credit())
+	if l.stepped() {
+		if n = min(n, l.pacing.Step); l.credit() > 0 {
+			return
+		}
+	}
+	if n > 0 && l.err == nil && !l.draining {
+		l.unannounced -= n
+		l.limit = l.count + l.credit() + n
+		l.writeFlow(false)
+	}
+}
+
+// Drain asks the broker to use the credit or give it up. It returns when the
+// handler has had what came, and reports whether the messages ran out first.
+//
+// Both ActiveMQ brokers work on one drain at a time, and go on with it after
+// messages have used up the credit. The next one may then be ignored, or be
+// answered by the end of the last although messages are waiting. So the request
+// is repeated until it is answered, and an answer in doubt is asked for again.
+func (l *Receiver) Drain(ctx context.Context) (exhausted bool, err error) {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	for doubts := l.overtaken; ; l.announce() {
+		if err := l.headStart(ctx); err != nil {
+			return false, err
+		}
+		unused, err := l.drainOnce(ctx)
+		switch {
+		case err != nil, unused == 0 && l.unannounced == 0:
+			return false, err
+		case unused == 0:
+			doubts = l.overtaken
+		case doubts == 0:
+			l.unannounced = 0
+			return true, nil
+		default:
+			doubts--
+			l.overtaken = max(l.overtaken-1, 0)
+			l.unannounced += unused
+		}
+	}
+}
+
+// headStart lets messages come for as long as they do, with no drain asked for:
+// so few drains are overtaken, and the end of an earlier one does nothing.
+func (l *link) headStart(ctx context.Context) error {
+	for moving := l.stepped() || l.overtaken > 0; moving && l.err == nil && l.credit() > 0; {
+		before := l.count
+		if err := l.roundTrip(ctx); err != nil {
+			return err
+		}
+		moving = l.count != before
+	}
+	return nil
+}
+
+func (l *link) roundTrip(ctx context.Context) error {
+	l.s.c.mu.Unlock()
+	defer l.s.c.mu.Lock()
+	return l.pacing.RoundTrip(ctx)
+}
+
+func (l *link) drainOnce(ctx context.Context) (unused uint32, err error) {
+	requests := 0
+	l.draining = true
+	for patience := firstRepeat; l.err == nil && !l.idle(); patience = min(2*patience, lastRepeat) {
+		if l.credit() > 0 {
+			if requests++; requests > 1 {
+				l.writeCredit(0, false) // Classic forgets what it thinks it has granted
+			}
+			l.writeFlow(true)
+		}
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		_ = l.wait(attempt, l.idle)
+		cancel()
+		if ctx.Err() != nil {
+			return 0, ctx.Err()
+		}
+	}
+	if unused, l.unused, l.draining = l.unused, 0, false; unused > 0 {
+		requests-- // that one was answered
+	}
+	if requests > 0 {
+		l.overtaken = min(l.overtaken+2, maxOvertaken)
+		if l.stepped() && !l.reminding && l.err == nil {
+			l.reminding = true
+			l.s.c.tasks.Go(l.remind)
+		}
+	}
+	return unused, l.err
+}
+
+func (l *link) idle() bool { return l.credit() == 0 && !l.partial && l.handled == l.arrived }
+
+// remind announces the credit again and again. On Classic the late end of an
+// overtaken drain uses up one credit, and sends nothing.
+func (l *link) remind() {
+	c := l.s.c
+	ticker := time.NewTicker(remindEvery)
+	defer ticker.Stop()
+	for ended := false; !ended; {
+		select {
+		case <-ticker.C:
+		case <-c.done:
+		}
+		c.mu.Lock()
+		if ended = l.err != nil; !ended && !l.draining && l.credit() > 0 {
+			l.writeFlow(false)
+		}
+		c.mu.Unlock()
+	}
+}
+
+// Stop ends the credit, and returns when the handler has had the messages that
+// were on their way. A link with no step is drained, as Artemis would otherwise keep
+// for it the messages that it was about to send.
+func (l *Receiver) Stop(ctx context.Context) error {
+	l.s.c.mu.Lock()
+	defer l.s.c.mu.Unlock()
+	l.stopping, l.unannounced = true, 0
+	if !l.stepped() {
+		_, err := l.drainOnce(ctx)
+		return err
+	}
+	// A message that crosses the flow frame leaves the broker with negative
+	// credit, which it reads as unsigned: the frame is repeated with the new count.
+	for crossed := l.credit() > 0; crossed && l.err == nil; crossed = l.count != l.limit {
+		l.limit, l.draining, l.unused = l.count, false, 0
+		l.writeFlow(false)
+		if err := l.roundTrip(ctx); err != nil {
+			return err
+		}
+	}
+	return l.wait(ctx, l.idle)
+}
