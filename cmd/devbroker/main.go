@@ -29,6 +29,7 @@ Usage:
   devbroker rabbitmqctl ARG...   run rabbitmqctl against the RabbitMQ node
 
 NAME is artemis, classic, rabbitmq or kafka. No NAME means all four.
+kafka-cluster, three Kafka nodes, starts only when it is named.
 
 Example:
   eval "$(devbroker up artemis kafka)"
@@ -110,7 +111,7 @@ func execute(ctx context.Context, command string, args []string, stdout, stderr 
 	case "up":
 		exports, err := instance.Up(ctx, args...)
 		for _, e := range exports {
-			fmt.Fprintf(stdout, "export %s=%s\n", e.Name, e.Value) // no value needs quoting
+			fmt.Fprintf(stdout, "export %s='%s'\n", e.Name, e.Value) // a path in a URL is escaped, so no value has a quote
 		}
 		return err
 	case "down":

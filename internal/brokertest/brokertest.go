@@ -39,10 +39,31 @@ func URL(t testing.TB, name string) string {
 	return lookup(t, name, urlEnv(name))
 }
 
+// TLSURL is like URL for a TLS port, with a user and a password. Its options
+// name the files of the broker's authority and, on RabbitMQ, of a client certificate.
+func TLSURL(t testing.TB, name string) string {
+	t.Helper()
+	return lookup(t, name, "JMS_"+strings.ToUpper(name)+"_TLS_URL")
+}
+
+// MutualTLSURL is like TLSURL for a port that demands a client certificate. That
+// is also the login, except on Classic, whose URL has a password too.
+func MutualTLSURL(t testing.TB, name string) string {
+	t.Helper()
+	return lookup(t, name, "JMS_"+strings.ToUpper(name)+"_MTLS_URL")
+}
+
 // ArtemisAppURL is like URL for Artemis, with a user who lacks the manage permission.
 func ArtemisAppURL(t testing.TB) string {
 	t.Helper()
 	return lookup(t, "artemis", "JMS_ARTEMIS_APP_URL")
+}
+
+// KafkaAppURL is like URL for Kafka's SASL port, with a user who has only the
+// rights that a test grants through the plain port.
+func KafkaAppURL(t testing.TB) string {
+	t.Helper()
+	return lookup(t, "kafka", "JMS_KAFKA_APP_URL")
 }
 
 // ClassicOpenWireURL is like URL for Classic's OpenWire port, in the form that

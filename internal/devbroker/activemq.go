@@ -13,7 +13,7 @@ const (
 
 var artemis = broker{
 	name:  "artemis",
-	ports: []string{"amqp"},
+	ports: []string{"amqp", "tls", "mtls"},
 	launch: func(ctx context.Context, n *node) error {
 		jvm, err := n.jvm(ctx, "768m",
 			artifact{"org.apache.artemis", "artemis-jakarta-server", artemisVersion},
@@ -31,13 +31,15 @@ var artemis = broker{
 		return []Export{
 			{"JMS_ARTEMIS_URL", admin.url("amqp", n.addr("amqp"))},
 			{"JMS_ARTEMIS_APP_URL", app.url("amqp", n.addr("amqp"))},
+			{"JMS_ARTEMIS_TLS_URL", n.trusting(admin.url("amqps", n.addr("tls")))},
+			{"JMS_ARTEMIS_MTLS_URL", n.certified("amqps://"+n.addr("mtls")) + "&sasl=external"},
 		}
 	},
 }
 
 var classic = broker{
 	name:  "classic",
-	ports: []string{"amqp", "openwire"},
+	ports: []string{"amqp", "openwire", "tls", "mtls"},
 	launch: func(ctx context.Context, n *node) error {
 		jvm, err := n.jvm(ctx, "512m",
 			artifact{"org.apache.activemq", "activemq-broker", classicVersion},
@@ -53,6 +55,8 @@ var classic = broker{
 		return []Export{
 			{"JMS_CLASSIC_URL", admin.url("amqp", n.addr("amqp"))},
 			{"JMS_CLASSIC_OPENWIRE_URL", "tcp://" + n.addr("openwire")},
+			{"JMS_CLASSIC_TLS_URL", n.trusting(admin.url("amqps", n.addr("tls")))},
+			{"JMS_CLASSIC_MTLS_URL", n.certified(admin.url("amqps", n.addr("mtls")))},
 		}
 	},
 }

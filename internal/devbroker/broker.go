@@ -13,12 +13,17 @@ type broker struct {
 	name  string
 	ports []string // the names under which templates and functions find its ports
 
+	// optional is set for one that is started only when it is named.
+	optional bool
+
 	// check, if set, refuses settings that do not suit the node as it exists.
 	check func(n *node) error
 	// launch installs what is missing and starts the broker's processes.
 	launch func(ctx context.Context, n *node) error
 	// probe makes one attempt to use the broker, and returns nil once clients can.
 	probe func(ctx context.Context, n *node) error
+	// crash, if set, replaces the killing and restarting of all its processes.
+	crash func(ctx context.Context, n *node) error
 	// exports lists the variables that tell clients where the broker is.
 	exports func(n *node) []Export
 }
@@ -26,7 +31,7 @@ type broker struct {
 // Export is an environment variable that tells clients how to reach a broker.
 type Export struct{ Name, Value string }
 
-var brokers = []*broker{&artemis, &classic, &rabbitmq, &kafka}
+var brokers = []*broker{&artemis, &classic, &rabbitmq, &kafka, &kafkaCluster}
 
 // Names lists the brokers that this package can run.
 func Names() []string {

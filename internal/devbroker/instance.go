@@ -41,12 +41,16 @@ func Open(progress io.Writer) (*Instance, error) {
 	return &Instance{dir: dir, cache: filepath.Join(home, "downloads"), progress: log.New(progress, "", 0)}, nil
 }
 
-// Up starts those of the named brokers (all, if none is named) that are not
-// running, and waits until clients can use them. The brokers outlive this
-// process. If some fail, it returns the variables of the others with the error.
+// Up starts those of the named brokers (all but the optional ones, if none is
+// named) that are not running, and waits until clients can use them. The brokers
+// outlive this process. If some fail, it returns the variables of the others
+// with the error.
 func (in *Instance) Up(ctx context.Context, names ...string) ([]Export, error) {
 	exports := make([][]Export, len(brokers))
 	err := in.each(ctx, names, func(n *node) error {
+		if n.optional && len(names) == 0 {
+			return nil
+		}
 		if err := n.up(ctx); err != nil {
 			return err
 		}
@@ -62,11 +66,14 @@ func (in *Instance) Down(ctx context.Context, names ...string) error {
 }
 
 // Crash kills a broker as kill -9 does, starts it again on the same ports and
-// data, and waits until clients can use it.
+// data, and waits until clients can use it. Of a cluster it kills one node.
 func (in *Instance) Crash(ctx context.Context, name string) error {
 	return in.each(ctx, []string{name}, func(n *node) error {
 		if !n.exists() {
 			return fmt.Errorf("not running (start it with: devbroker up %s)", name)
+		}
+		if n.crash != nil {
+			return n.crash(ctx, n)
 		}
 		return n.restart(ctx)
 	})
@@ -81,13 +88,17 @@ type Status struct {
 	Log   string // the path of its log
 }
 
-// Status describes every broker. It does not wait for other commands to finish.
+// Status describes every broker, but an optional one only if it was started.
+// It does not wait for other commands to finish.
 func (in *Instance) Status(ctx context.Context) ([]Status, error) {
 	var all []Status
 	for _, b := range brokers {
 		n, err := in.load(b)
 		if err != nil {
 			return nil, err
+		}
+		if b.optional && !n.exists() {
+			continue
 		}
 		s := Status{Name: b.name, State: "down"}
 		if n.exists() {

@@ -3,6 +3,7 @@ package devbroker
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -13,36 +14,41 @@ const (
 	kafkaClusterID = "cG9seWptcy1kZXZicm9rZQ" // any 16 bytes, in base64
 )
 
+var kafkaArtifact = artifact{"org.apache.kafka", "kafka_2.13", kafkaVersion}
+
 var kafka = broker{
 	name:   "kafka",
-	ports:  []string{"kafka", "controller"},
+	ports:  []string{"kafka", "sasl", "controller"},
 	launch: launchKafka,
-	probe:  probeKafka,
+	probe:  func(ctx context.Context, n *node) error { return probeCoordinators(ctx, n.addr("kafka")) },
 	exports: func(n *node) []Export {
-		return []Export{{"JMS_KAFKA_URL", "kafka://" + n.addr("kafka")}}
+		return []Export{{"JMS_KAFKA_URL", "kafka://" + n.addr("kafka")}, {"JMS_KAFKA_APP_URL", app.url("kafka", n.addr("sasl"))}}
 	},
 }
 
 func launchKafka(ctx context.Context, n *node) error {
-	jvm, err := n.jvm(ctx, "1g", artifact{"org.apache.kafka", "kafka_2.13", kafkaVersion})
+	jvm, err := n.jvm(ctx, "1g", kafkaArtifact)
 	if err != nil {
 		return err
 	}
 	config := n.path("etc", "server.properties")
 	if _, err := os.Stat(n.path("data", "meta.properties")); err != nil {
-		if err := jvm.with("kafka.tools.StorageTool", "format", "-t", kafkaClusterID, "-c", config).run(ctx); err != nil {
+		user := fmt.Sprintf("=[name=%s,password=%s]", app.Name, app.Password)
+		format := jvm.with("kafka.tools.StorageTool", "format", "-t", kafkaClusterID, "-c", config,
+			"--add-scram", "SCRAM-SHA-256"+user, "--add-scram", "SCRAM-SHA-512"+user)
+		if err := format.run(ctx); err != nil {
 			return err
 		}
 	}
 	return n.spawn(serverProcess, jvm.with("kafka.Kafka", config))
 }
 
-// probeKafka succeeds once both coordinators answer. The first requests to
+// probeCoordinators succeeds once both coordinators answer. The first requests to
 // them create the internal topics, which takes Kafka a moment.
-func probeKafka(ctx context.Context, n *node) error {
+func probeCoordinators(ctx context.Context, addr string) error {
 	transport := &kafkago.Transport{}
 	defer transport.CloseIdleConnections()
-	client := &kafkago.Client{Addr: kafkago.TCP(n.addr("kafka")), Transport: transport}
+	client := &kafkago.Client{Addr: kafkago.TCP(addr), Transport: transport}
 
 	offsets, err := client.OffsetFetch(ctx, &kafkago.OffsetFetchRequest{GroupID: "devbroker"})
 	if err != nil {

@@ -35,7 +35,8 @@ type node struct {
 type state struct {
 	Ports     map[string]int     `json:"ports"`
 	Processes map[string]process `json:"processes"`
-	Server    string             `json:"server,omitempty"` // the rabbitmq-server in use
+	Server    string             `json:"server,omitempty"`  // the rabbitmq-server in use
+	Crashes   int                `json:"crashes,omitempty"` // of a cluster's nodes
 }
 
 func (in *Instance) load(b *broker) (*node, error) {
@@ -97,6 +98,9 @@ func (n *node) restart(ctx context.Context) error {
 	if err := n.claim(); err != nil {
 		return err
 	}
+	if err := n.certify(); err != nil {
+		return err
+	}
 	if err := n.configure(); err != nil {
 		return err
 	}
@@ -112,7 +116,8 @@ func (n *node) restart(ctx context.Context) error {
 	return nil
 }
 
-// claim checks the ports of an existing node, or gives a new one its folder and ports.
+// claim checks the ports of an existing node, or gives a new one its folder.
+// Either gets the ports that it lacks.
 func (n *node) claim() error {
 	if n.exists() {
 		for _, port := range n.state.Ports {
@@ -120,13 +125,14 @@ func (n *node) claim() error {
 				return fmt.Errorf("%w (to start afresh on other ports, first run: devbroker down %s)", err, n.name)
 			}
 		}
-		return nil
-	}
-	// remove deletes the folder, so it must hold nothing of anybody else's.
-	if files, _ := os.ReadDir(n.dir); len(files) > 0 {
+	} else if files, _ := os.ReadDir(n.dir); len(files) > 0 {
+		// remove deletes the folder, so it must hold nothing of anybody else's.
 		return fmt.Errorf("%s holds files that devbroker did not make (set %s to another folder)", n.dir, DirEnv)
 	}
 	for _, name := range n.ports {
+		if n.state.Ports[name] != 0 {
+			continue
+		}
 		port, err := freePort()
 		if err != nil {
 			return err

@@ -29,12 +29,17 @@ const (
 
 var rabbitmq = broker{
 	name:   "rabbitmq",
-	ports:  []string{"amqp", "dist", "epmd"},
+	ports:  []string{"amqp", "tls", "dist", "epmd"},
 	check:  checkRabbit,
 	launch: launchRabbit,
 	probe:  probeRabbit,
 	exports: func(n *node) []Export {
-		return []Export{{"JMS_RABBITMQ_URL", admin.url("rabbitmq", n.addr("amqp"))}}
+		return []Export{
+			{"JMS_RABBITMQ_URL", admin.url("rabbitmq", n.addr("amqp"))},
+			// A node has one set of TLS options, so its one TLS port always wants a certificate.
+			{"JMS_RABBITMQ_TLS_URL", n.certified(admin.url("rabbitmq+tls", n.addr("tls")))},
+			{"JMS_RABBITMQ_MTLS_URL", n.certified("rabbitmq+tls://"+n.addr("tls")) + "&sasl=external"},
+		}
 	},
 }
 

@@ -20,9 +20,10 @@ func (n *node) configure() error {
 		return err
 	}
 	data := struct {
+		Dir        string
 		Ports      map[string]int
 		Admin, App account
-	}{n.state.Ports, admin, app}
+	}{n.dir, n.state.Ports, admin, app}
 	for _, f := range files {
 		text, err := render(path.Join(dir, f.Name()), data)
 		if err != nil {
@@ -36,7 +37,7 @@ func (n *node) configure() error {
 }
 
 func render(name string, data any) ([]byte, error) {
-	t, err := template.ParseFS(templates, name)
+	t, err := template.ParseFS(templates, name, "templates/keystore.java")
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,9 @@
 
     <acceptors>
       <acceptor name="artemis">tcp://127.0.0.1:{{.Ports.amqp}}?protocols=CORE,AMQP;tcpSendBufferSize=1048576;tcpReceiveBufferSize=1048576;amqpMinLargeMessageSize=102400;amqpCredits=1000;amqpLowCredits=300;amqpDuplicateDetection=true</acceptor>
+      {{- $tls := print "protocols=AMQP;sslEnabled=true;keyStorePath=tls/broker.jks;keyStorePassword=" .Admin.Password}}
+      <acceptor name="tls">tcp://127.0.0.1:{{.Ports.tls}}?{{$tls}}</acceptor>
+      <acceptor name="mtls">tcp://127.0.0.1:{{.Ports.mtls}}?{{$tls}};needClientAuth=true;trustStorePath=tls/broker.jks;trustStorePassword={{.Admin.Password}};saslMechanisms=EXTERNAL;securityDomain=certificates</acceptor>
     </acceptors>
 
     <!-- The role "app" is ours: everything but management. -->

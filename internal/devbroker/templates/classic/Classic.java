@@ -1,4 +1,5 @@
 import java.io.File;
+{{template "keystore imports"}}
 import java.util.Map;
 import java.util.Set;
 import org.apache.activemq.broker.BrokerPlugin;
@@ -28,12 +29,22 @@ public class Classic {
         users.setUserGroups(Map.of("{{.Admin.Name}}", Set.of()));
         broker.setPlugins(new BrokerPlugin[] {users});
 
+        writeKeyStore();
+        for (String store : Set.of("javax.net.ssl.keyStore", "javax.net.ssl.trustStore")) {
+            System.setProperty(store, "tls/broker.jks");
+            System.setProperty(store + "Password", "{{.Admin.Password}}");
+        }
+
         // Connectors open in this order, and devbroker waits for the last.
         String limits = "maximumConnections=1000&wireFormat.maxFrameSize=104857600";
         broker.addConnector("tcp://127.0.0.1:{{.Ports.openwire}}?" + limits);
+        broker.addConnector("amqp+ssl://127.0.0.1:{{.Ports.tls}}?transport.transformer=jms&" + limits).setName("tls");
+        broker.addConnector("amqp+ssl://127.0.0.1:{{.Ports.mtls}}?transport.transformer=jms&transport.needClientAuth=true&" + limits).setName("mtls");
         broker.addConnector("amqp://127.0.0.1:{{.Ports.amqp}}?transport.transformer=jms&" + limits);
 
         broker.start();
         broker.waitUntilStopped();
     }
+
+{{template "keystore.java" .}}
 }

@@ -1,0 +1,50 @@
+package kafka_test
+
+import (
+	"context"
+	"os"
+	"testing"
+
+	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/internal/kafkawire/kafkatest"
+	"github.com/polyjms/polyjms/jms"
+)
+
+func TestKilledNativeConsumersLoseAndRepeatNothing(t *testing.T) {
+	t.Parallel()
+	from, to := kafkatest.Topic(t, 12), kafkatest.Topic(t, 12)
+	killAndCount(t, brokerURL(t, "sessionTimeout=2s", "transactionTimeout=3s"), jms.Queue(from[0].Topic), jms.Queue(to[0].Topic))
+}
+
+// The cluster's three nodes are killed in turn while the messages move. Each
+// leads a third of the partitions, and coordinates groups and transactions.
+func TestKilledNativeConsumersOnAClusterThatLosesLeaders(t *testing.T) {
+	url := os.Getenv("JMS_KAFKA_CLUSTER_URL")
+	if url == "" || !brokertest.CanCrash() {
+		t.Skip("needs devbroker's kafka-cluster: see docs/kafka-native.md")
+	}
+	t.Setenv("JMS_KAFKA_URL", url)
+	from, to := kafkatest.Topic(t, 12), kafkatest.Topic(t, 12)
+	moving, stop := context.WithCancel(t.Context())
+	crashes, fetcher := make(chan int), kafkatest.Connect(t, kafkawire.Config{}).NewFetcher(kafkawire.ReadUncommitted, 0)
+	go func() {
+		n := 0
+		_, err := fetcher.Fetch(moving, kafkatest.Patience, kafkawire.Position{TopicPartition: to[0]}) // the movers have begun
+		for ; err == nil && moving.Err() == nil && n < 3; n++ {
+			if err := brokertest.Crash(context.WithoutCancel(moving), "kafka-cluster"); err != nil {
+				t.Error(err)
+				break
+			}
+		}
+		crashes <- n
+	}()
+	defer func() {
+		stop()
+		n := <-crashes
+		if t.Logf("%d nodes were killed", n); n == 0 {
+			t.Error("the cluster lost no leader")
+		}
+	}()
+	killAndCount(t, brokerURL(t, "sessionTimeout=3s", "transactionTimeout=5s"), jms.Queue(from[0].Topic), jms.Queue(to[0].Topic))
+}
