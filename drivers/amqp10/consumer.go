@@ -113,11 +113,11 @@ func (c *conn) checkDelay(m *driver.Message) {
 
 func (c *consumer) linkEnded(err error) {
 	defer close(c.ended)
-	if c.session != nil {
-		c.session.revoke(c)
-	}
 	if !c.closing.Load() && c.conn.amqp.Err() == nil {
 		c.sink.Fail(classify(err))
+	}
+	if c.session != nil {
+		c.session.revoke(c)
 	}
 }
 

@@ -75,6 +75,7 @@ func TestLateReplyLeavesNoQueue(t *testing.T) {
 	temporary, err := owner.NewTemporaryQueue(r.ctx)
 	r.ok(err)
 	r.put(s, temporary, "in time")
+	r.put(r.session(r.dial(jms.WithClientID(uniqueName()+"|odd")), jms.AutoAck), temporary, "from an odd client id")
 	r.ok(owner.DeleteTemporary(r.ctx, temporary))
 	r.is(s.Send(r.ctx, temporary, text("late")), jms.ErrInvalidDestination)
 	if r.exists(temporary.Name()) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/Azure/go-amqp"
 
@@ -53,6 +54,9 @@ func (c *conn) deleteTemporary(ctx context.Context, d driver.Destination) error 
 func (c *conn) checkTemporary(ctx context.Context, d driver.Destination) error {
 	if !d.Temporary || d.Topic || c.broker.classic || c.config.Clustered {
 		return nil
+	}
+	if id := c.containerID; strings.Contains(id, "|") || strings.Contains(id, "::") || strings.ContainsAny(d.Name, `|.\`) {
+		return nil // the broker would cut or escape the name, and find nothing
 	}
 	c.mu.Lock()
 	own := c.temporaries[d] != nil
