@@ -39,8 +39,8 @@ type Config struct {
 	// VirtualHost is "/" if empty. In a URL it is the path.
 	VirtualHost string
 
-	// QueueType is the type of the queues, durable subscriptions and delay
-	// queues that the driver creates: [Classic] if empty. URL option queueType.
+	// QueueType is the type of the queues and durable subscriptions that the
+	// driver creates: [Classic] if empty. URL option queueType.
 	QueueType QueueType
 
 	// TopicExchange is the existing exchange that carries topics: amq.topic if

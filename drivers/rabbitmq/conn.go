@@ -74,7 +74,7 @@ func (c *conn) describe(broker *amqp.Connection) {
 	size := c.config.BrokerMessageSize
 	if size == 0 {
 		size = 16 << 20
-		if major, _, _ := strings.Cut(c.version, "."); major == "3" {
+		if c.version3() {
 			size = 128 << 20
 		}
 	}
@@ -88,6 +88,8 @@ func (c *conn) describe(broker *amqp.Connection) {
 	}
 	c.headerLimit = frame / 4 * 3
 }
+
+func (c *conn) version3() bool { return strings.HasPrefix(c.version, "3.") }
 
 func (c *conn) claimClientID() error {
 	if c.options.ClientID == "" {

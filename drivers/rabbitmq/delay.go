@@ -19,6 +19,10 @@ import (
 // each bit of its delay, which leads it into that level's queue; without it, it
 // goes straight on to the level below. Under level 0 the exchange "due" passes
 // it to the exchange that it was meant for, with its routing key untouched.
+//
+// The levels are quorum queues whatever the queue type, as only those keep a
+// message until the next queue has confirmed it. A cascade of classic queues
+// loses messages in a crash.
 
 const (
 	levels   = 38 // the top one waits 4.4 years, and RabbitMQ allows 10
@@ -51,17 +55,17 @@ func delayOf(m *driver.Message, now int64) int64 {
 	return max(m.DeliveryTime-m.Timestamp-elapsed, 0)
 }
 
-func levelName(t QueueType, level int) string {
+func levelName(level int) string {
 	if level < 0 {
-		return names.Delay(string(t), "due")
+		return names.Delay("due")
 	}
-	return names.Delay(string(t), fmt.Sprintf("%02d", level))
+	return names.Delay(fmt.Sprintf("%02d", level))
 }
 
 func levelHeader(level int) string { return codec.DelayPrefix + strconv.Itoa(level) }
 
-// divert sends o through the cascade of type t.
-func (o *outgoing) divert(t QueueType, delay int64) {
+// divert sends o through the cascade.
+func (o *outgoing) divert(delay int64) {
 	h := o.content.Headers
 	top := bits.Len64(uint64(delay)) - 1
 	for level := range top + 1 {
@@ -70,37 +74,36 @@ func (o *outgoing) divert(t QueueType, delay int64) {
 		}
 	}
 	h[targetHeader] = cmp.Or(o.address.Exchange, defaultExchange)
-	if t == Quorum && o.address.Exchange == "" {
+	if o.address.Exchange == "" {
 		// Should its queue be gone when it is due, it would be retried for ever
 		// and hold up the messages behind it.
-		h["BCC"] = []any{names.Delay(string(t), "sink")}
+		h["BCC"] = []any{names.Delay("sink")}
 	}
 	o.content.Expiration = "" // that would end a wait early; the header remains
-	o.exchange, o.mandatory = levelName(t, top), true
+	o.exchange, o.mandatory = levelName(top), true
 }
 
-func waitArgs(t QueueType, ttl int64, next string) amqp.Table {
-	args := amqp.Table{argType: string(t), "x-message-ttl": ttl, "x-dead-letter-exchange": next}
-	if t == Quorum {
-		args["x-dead-letter-strategy"], args[argOverflow] = "at-least-once", "reject-publish"
+func waitArgs(ttl int64, next string) amqp.Table {
+	return amqp.Table{
+		argType: string(Quorum), "x-message-ttl": ttl, "x-dead-letter-exchange": next,
+		"x-dead-letter-strategy": "at-least-once", argOverflow: "reject-publish", // the first needs the second
 	}
-	return args
 }
 
 // buildCascade declares what a message needs to reach the exchange target after
 // up to delay milliseconds.
 func (c *conn) buildCascade(target string, delay int64) error {
-	k, t := &c.cascade, c.config.QueueType
+	k := &c.cascade
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	need := bits.Len64(uint64(delay))
 	if need > k.levels {
-		existed := c.look(levelName(t, need-1)) == nil
-		err := c.admin(func(ch *amqp.Channel) error { return declareLevels(ch, t, k.levels, need) })
+		existed := c.look(levelName(need-1)) == nil
+		err := c.admin(func(ch *amqp.Channel) error { return declareLevels(ch, k.levels, need) })
 		if existed && refused(err, amqp.AccessRefused) {
 			err = nil // somebody with more rights has built it
 		} else if !existed && err == nil {
-			err = c.ripen(t)
+			err = c.ripen(Quorum)
 		}
 		if err != nil {
 			return fmt.Errorf("declare the delay queues: %w", err)
@@ -111,7 +114,7 @@ func (c *conn) buildCascade(target string, delay int64) error {
 		return nil
 	}
 	err := c.admin(func(ch *amqp.Channel) error {
-		return ch.ExchangeBind(target, "", levelName(t, -1), false, amqp.Table{"x-match": "all", targetHeader: target})
+		return ch.ExchangeBind(target, "", levelName(-1), false, amqp.Table{"x-match": "all", targetHeader: target})
 	})
 	if err != nil {
 		return fmt.Errorf("bind the delay queues to exchange %q: %w", target, err)
@@ -131,36 +134,35 @@ func (c *conn) forgetCascade() {
 }
 
 // declareLevels builds from the bottom up, so that a level that exists has a way out.
-func declareLevels(ch *amqp.Channel, t QueueType, from, to int) error {
+func declareLevels(ch *amqp.Channel, from, to int) error {
 	if from == 0 {
-		if err := declareDue(ch, t); err != nil {
+		if err := declareDue(ch); err != nil {
 			return err
 		}
 	}
 	for level := from; level < to; level++ {
-		name, below := levelName(t, level), levelName(t, level-1)
+		name, below := levelName(level), levelName(level-1)
 		if err := ch.ExchangeDeclare(name, amqp.ExchangeHeaders, true, false, false, false, amqp.Table{"alternate-exchange": below}); err != nil {
 			return err
 		}
-		if err := declareBound(ch, name, waitArgs(t, 1<<level, below), name, amqp.Table{"x-match": "all", levelHeader(level): true}); err != nil {
+		if err := declareBound(ch, name, waitArgs(1<<level, below), name, amqp.Table{"x-match": "all", levelHeader(level): true}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func declareDue(ch *amqp.Channel, t QueueType) error {
-	due := levelName(t, -1)
+func declareDue(ch *amqp.Channel) error {
+	due := levelName(-1)
 	if err := ch.ExchangeDeclare(due, amqp.ExchangeHeaders, true, false, false, false, nil); err != nil {
 		return err
 	}
-	if t == Quorum { // a message to a topic with no subscribers must go somewhere too
-		if err := declareBound(ch, names.Delay(string(t), "sink"), sinkArgs(), due, amqp.Table{"x-match": "all"}); err != nil {
-			return err
-		}
+	// A message to a topic with no subscribers must go somewhere too.
+	if err := declareBound(ch, names.Delay("sink"), sinkArgs(), due, amqp.Table{"x-match": "all"}); err != nil {
+		return err
 	}
 	// Nothing can be bound to the default exchange, but a queue can dead-letter to it.
-	return declareBound(ch, due, waitArgs(t, 1, ""), due, amqp.Table{"x-match": "all", targetHeader: defaultExchange})
+	return declareBound(ch, due, waitArgs(1, ""), due, amqp.Table{"x-match": "all", targetHeader: defaultExchange})
 }
 
 func declareBound(ch *amqp.Channel, queue string, args amqp.Table, exchange string, match amqp.Table) error {

@@ -23,12 +23,12 @@ func TestExistingQueuesAreUsedAsTheyAre(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			q, s := r.existing(args), r.session(jms.Transacted)
-			for _, body := range numbers(0, 40) {
+			for _, body := range numbers(0, 300) {
 				r.send(s, q, body)
 			}
 			r.check(s.Commit(r.ctx))
-			c := r.consumer(s, q, jms.WithPrefetch(2))
-			r.want(c, numbers(0, 39)...)
+			c := r.consumer(s, q, jms.WithPrefetch(20))
+			r.want(c, numbers(0, 299)...)
 			r.check(errorOf(c.TryReceive(r.ctx)))
 			r.wantNothing(c)
 			r.check(s.Commit(r.ctx))

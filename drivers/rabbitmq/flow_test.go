@@ -189,7 +189,7 @@ func TestMembersComeAndGoAtOnce(t *testing.T) {
 
 func TestADelayOfThirtyDaysWaitsInTheCascade(t *testing.T) {
 	r := newRig(t)
-	top := jms.Queue(names.Delay("classic", "31")) // 2^31 ms are 24.9 days
+	top := jms.Queue(names.Delay("31")) // 2^31 ms are 24.9 days
 	q, s := r.queue(), r.session(jms.AutoAck)
 	r.send(s, q, "in a month", jms.WithDelay(30*24*time.Hour))
 	r.send(s, q, "soon", jms.WithDelay(10*time.Millisecond))
@@ -220,20 +220,19 @@ func TestADelayOfThirtyDaysWaitsInTheCascade(t *testing.T) {
 	}
 }
 
-// A quorum level retries a message that reaches no queue, and works on only a few at a time.
+// A level retries a message that reaches no queue, and works on only a few at a time.
 func TestDelayedMessagesWithNowhereToGoHoldUpNoOthers(t *testing.T) {
-	eachType(t, func(r *rig) {
-		gone, q, s := r.queue(), r.queue(), r.session(jms.Transacted)
-		r.send(s, q, "first", jms.WithDelay(512*time.Millisecond))
-		r.check(s.Commit(r.ctx))
-		for range 50 {
-			r.send(s, gone, "lost", jms.WithDelay(512*time.Millisecond))
-			r.send(s, jms.Topic(gone.Name()), "unheard", jms.WithDelay(512*time.Millisecond))
-		}
-		r.check(s.Commit(r.ctx))
-		r.remove(gone)
-		r.send(s, q, "last", jms.WithDelay(600*time.Millisecond))
-		r.check(s.Commit(r.ctx))
-		r.want(r.consumer(s, q), "first", "last")
-	})
+	r := newRig(t)
+	gone, q, s := r.queue(), r.queue(), r.session(jms.Transacted)
+	r.send(s, q, "first", jms.WithDelay(512*time.Millisecond))
+	r.check(s.Commit(r.ctx))
+	for range 50 {
+		r.send(s, gone, "lost", jms.WithDelay(512*time.Millisecond))
+		r.send(s, jms.Topic(gone.Name()), "unheard", jms.WithDelay(512*time.Millisecond))
+	}
+	r.check(s.Commit(r.ctx))
+	r.remove(gone)
+	r.send(s, q, "last", jms.WithDelay(600*time.Millisecond))
+	r.check(s.Commit(r.ctx))
+	r.want(r.consumer(s, q), "first", "last")
 }

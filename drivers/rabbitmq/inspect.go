@@ -6,7 +6,6 @@ import (
 	"maps"
 	"regexp"
 	"strconv"
-	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -210,7 +209,7 @@ func (c *conn) maySweep(q *queue, declared *declaration) error {
 		if limit >= deliveryLimit {
 			return nil
 		}
-		if unlimited := limit < 0 || !set && strings.HasPrefix(c.version, "3."); !unlimited {
+		if unlimited := limit < 0 || !set && c.version3(); !unlimited {
 			why = "it is a quorum queue whose delivery limit would delete them"
 		} else if !c.config.AllowScan {
 			why = "a quorum queue with no delivery limit moves them to its tail; if order does not matter, add allowScan=true to the URL"

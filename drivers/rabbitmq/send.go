@@ -43,7 +43,7 @@ func (c *conn) prepare(m *driver.Message) (*outgoing, error) {
 		return nil, fmt.Errorf("%w: a delay of over %d days", driver.ErrNotSupported, maxDelay/(24*time.Hour).Milliseconds())
 	}
 	if o.delay > 0 {
-		o.divert(c.config.QueueType, o.delay)
+		o.divert(o.delay)
 	}
 	return o, nil
 }

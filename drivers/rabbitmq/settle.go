@@ -22,20 +22,23 @@ func (l *lane) settle(o driver.Outcome, tags []uint64) error {
 		if err := l.ch.TxCommit(); err != nil {
 			return err
 		}
-		tags = tags[n:]
+		if tags = tags[n:]; l.burst.inJob > safeBurst {
+			l.lingerIfLarge() // commands that are kept back also lose their order
+		}
 	}
 	l.lingerIfLarge()
 	return nil
 }
 
 // returnable gives how many of tags can go back together and keep their order.
-// A quorum queue takes back what each flow had separately.
+// A quorum queue takes back what each flow had separately, and in RabbitMQ 3 it
+// shuffles more than 32.
 func (l *lane) returnable(tags []uint64) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	first := l.ledger.open[tags[0]]
+	first, old := l.ledger.open[tags[0]], l.ch.link.conn.version3()
 	for i, tag := range tags {
-		if h := l.ledger.open[tag]; h.quorum && h != first && i > 0 {
+		if h := l.ledger.open[tag]; h.quorum && (h != first || old && i >= 32) {
 			return i
 		}
 	}

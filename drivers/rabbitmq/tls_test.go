@@ -64,10 +64,12 @@ func TestTLSAndCertificateLogin(t *testing.T) {
 		[Plugin] = [P || Dir <- string:split(element(2, application:get_env(rabbit, plugins_dir)), ":", all), P <- filelib:wildcard(Dir ++ "/rabbitmq_auth_mechanism_ssl-*/ebin")],
 		code:add_patha(Plugin),
 		rabbit_registry:register(auth_mechanism, <<"EXTERNAL">>, rabbit_auth_mechanism_ssl),
+		application:set_env(rabbit, ssl_options, [{verify, verify_peer}]),
 		application:set_env(rabbit, ssl_cert_login_from, common_name),
 		application:set_env(rabbit, auth_mechanisms, ['EXTERNAL' | element(2, application:get_env(rabbit, auth_mechanisms))]).`, listener, caFile, serverFile))
 	defer r.ctl("eval", fmt.Sprintf(`
 		application:set_env(rabbit, auth_mechanisms, element(2, application:get_env(rabbit, auth_mechanisms)) -- ['EXTERNAL']),
+		application:set_env(rabbit, ssl_options, []),
 		rabbit_networking:stop_tcp_listener(%s).`, listener))
 
 	roundTrip := func(config *tls.Config) {

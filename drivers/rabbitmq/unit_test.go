@@ -52,9 +52,9 @@ func TestURLOptions(t *testing.T) {
 // Existing brokers have queues with these arguments and messages with these
 // headers. A release that changed one could not use them.
 func TestGoldenTopology(t *testing.T) {
-	diverted := func(t QueueType, a names.Address) []any {
+	diverted := func(a names.Address) []any {
 		o := &outgoing{address: a, content: amqp.Publishing{Headers: amqp.Table{}, Expiration: "5"}}
-		o.divert(t, 1029)
+		o.divert(1029)
 		return []any{o.exchange, o.content.Expiration, o.content.Headers}
 	}
 	for _, g := range []struct{ got, want any }{
@@ -63,16 +63,15 @@ func TestGoldenTopology(t *testing.T) {
 		{subscriptionArgs(names.Subscription{Durable: true}, Classic, 7), amqp.Table{"x-queue-type": "classic", "x-max-priority": int32(9), "x-max-length-bytes": int64(7)}},
 		{subscriptionArgs(names.Subscription{}, Classic, 7)["x-expires"], int32(300_000)},
 		{sinkArgs(), amqp.Table{"x-queue-type": "classic", "x-max-length": int32(0), "x-overflow": "drop-head"}},
-		{waitArgs(Classic, 8, "next"), amqp.Table{"x-queue-type": "classic", "x-message-ttl": int64(8), "x-dead-letter-exchange": "next"}},
-		{waitArgs(Quorum, 8, ""), amqp.Table{
+		{waitArgs(8, ""), amqp.Table{
 			"x-queue-type": "quorum", "x-message-ttl": int64(8), "x-dead-letter-exchange": "", "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish",
 		}},
-		{[]string{levelName(Classic, -1), levelName(Classic, 0)}, []string{"polyjms.v1.delay.classic.due", "polyjms.v1.delay.classic.00"}},
-		{diverted(Classic, names.Address{Exchange: "amq.topic"}), []any{"polyjms.v1.delay.classic.10", "", amqp.Table{
+		{[]string{levelName(-1), levelName(0)}, []string{"polyjms.v1.delay.due", "polyjms.v1.delay.00"}},
+		{diverted(names.Address{Exchange: "amq.topic"}), []any{"polyjms.v1.delay.10", "", amqp.Table{
 			"polyjms-delay-0": true, "polyjms-delay-2": true, "polyjms-delay-10": true, "polyjms-delay-to": "amq.topic",
 		}}},
-		{diverted(Quorum, names.Address{Key: "q"}), []any{"polyjms.v1.delay.quorum.10", "", amqp.Table{
-			"polyjms-delay-0": true, "polyjms-delay-2": true, "polyjms-delay-10": true, "polyjms-delay-to": "amq.default", "BCC": []any{"polyjms.v1.delay.quorum.sink"},
+		{diverted(names.Address{Key: "q"}), []any{"polyjms.v1.delay.10", "", amqp.Table{
+			"polyjms-delay-0": true, "polyjms-delay-2": true, "polyjms-delay-10": true, "polyjms-delay-to": "amq.default", "BCC": []any{"polyjms.v1.delay.sink"},
 		}}},
 	} {
 		if !reflect.DeepEqual(g.got, g.want) {

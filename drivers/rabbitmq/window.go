@@ -36,6 +36,9 @@ const (
 	stallGrace  = 2 * time.Millisecond   // for a settlement to refill a flow
 	aheadGrace  = 100 * time.Millisecond // for credit to catch up with one
 
+	// A single active consumer has no rivals to leave messages to.
+	singleWindow = 256
+
 	// A subscription that skips skipRun messages in a row fetches skipWindow at a time.
 	skipRun, skipWindow = 8, 64
 )
@@ -68,7 +71,7 @@ func (w *window) quick() bool { return w.streak >= quickStreak && w.src.Window >
 func (w *window) size(want int) int {
 	switch {
 	case w.queue.single: // a new flow would go to the end of the line
-		return max(want, w.src.Window)
+		return max(want, w.src.Window, singleWindow)
 	case w.skipped >= skipRun && w.src.Window > 0:
 		return max(want, skipWindow)
 	}
@@ -95,7 +98,16 @@ func (w *window) step(want int) (time.Duration, error) {
 	if grace > 0 && w.quick() && w.settling.Load() && w.size(want) < 2*f.prefetch {
 		return grace, nil
 	}
-	return 0, w.replace(w.size(want))
+	return 0, w.renew(w.size(want))
+}
+
+// renew gives a stalled consumer a new window.
+func (w *window) renew(size int) error {
+	if w.queue.single && !w.queue.fragile {
+		// RabbitMQ 3 sends nothing to a consumer that becomes active by a cancel.
+		return w.cancel()
+	}
+	return w.replace(size)
 }
 
 // sated is the step of a flow that has fetched all that is wanted, or more.

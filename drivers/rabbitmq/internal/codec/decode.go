@@ -103,7 +103,7 @@ func decodeTimes(m *driver.Message, d *amqp.Delivery, now int64) {
 func deadLettered(h amqp.Table) bool {
 	deaths, _ := h["x-death"].([]any)
 	for _, death := range deaths {
-		if t, _ := death.(amqp.Table); !strings.HasPrefix(text(t, "queue"), names.Prefix+"delay.") {
+		if t, _ := death.(amqp.Table); !strings.HasPrefix(text(t, "queue"), names.Delay("")) {
 			return true
 		}
 	}

@@ -144,8 +144,8 @@ func Fingerprint(topic Address, selector string, noLocal bool) int64 {
 	return 1<<52 | int64(binary.BigEndian.Uint64(sum)>>12)
 }
 
-// Delay names a part of the delay cascade for queues of the given type.
-func Delay(queueType, part string) string { return Prefix + "delay." + queueType + "." + part }
+// Delay names a part of the delay cascade.
+func Delay(part string) string { return Prefix + "delay." + part }
 
 // label shows an operator the start of the parts, and makes them unique by a hash.
 func label(parts ...string) string {

@@ -21,7 +21,7 @@ func TestGolden(t *testing.T) {
 		{Subscription{Name: "audit", Durable: true, Shared: true}.Lock(), "polyjms.v1.lock.durable.audit.0385d006d448a0f8f7746f77"},
 		{Fingerprint(Address{Exchange: "amq.topic", Key: "prices"}, "", false), int64(6095909391701153)},
 		{Fingerprint(Address{Exchange: "amq.topic", Key: "prices"}, "a = 1", true), int64(8621556083537479)},
-		{Delay("classic", "07"), "polyjms.v1.delay.classic.07"},
+		{Delay("07"), "polyjms.v1.delay.07"},
 	} {
 		if g.got != g.want {
 			t.Errorf("got %#v, want %#v", g.got, g.want)
@@ -59,7 +59,7 @@ func TestLocate(t *testing.T) {
 		}
 	}
 	for _, text := range []string{"", "topic:*", "topic:a.#.b", "queue:a\r", "queue:polyjms.v1.temp.t", "queue:" + strings.Repeat("x", 256),
-		"topic:/exchanges/", "topic:/exchanges/%zz/k", "topic:/exchanges/a%0A", "topic:/exchanges/polyjms.v1.delay.classic.due"} {
+		"topic:/exchanges/", "topic:/exchanges/%zz/k", "topic:/exchanges/a%0A", "topic:/exchanges/polyjms.v1.delay.due"} {
 		d, _ := driver.ParseDestination(text)
 		if _, err := Locate(d, "topics"); !errors.Is(err, driver.ErrInvalidDestination) {
 			t.Errorf("%q: got %v", text, err)

@@ -8,7 +8,6 @@ package socket
 
 import (
 	"context"
-	"crypto/tls"
 	"net"
 	"sync"
 	"time"
@@ -129,7 +128,7 @@ func (s *Socket) end(err error) {
 	s.err, s.pending = err, nil
 	close(s.closed)
 	raw := s.conn
-	if secured, ok := raw.(*tls.Conn); ok {
+	if secured, ok := raw.(interface{ NetConn() net.Conn }); ok {
 		raw = secured.NetConn() // a TLS farewell would wait for a peer that does not read
 	}
 	_ = raw.Close()
