@@ -59,7 +59,7 @@ func (c *Consumer) conclude(k *commit, stored bool) {
 
 // due reports whether the broker lacks something about p, and gives what to lend.
 func (c *Consumer) due(p *partition, now time.Time) (lent int64, due bool) {
-	lent = p.lending(c.open(p, now))
+	lent = p.lending(c.open(p, now), c.credit)
 	return lent, p.dirty || max(lent, p.ledger.base) != max(p.lent, p.ledger.base)
 }
 
@@ -285,7 +285,7 @@ func (c *Consumer) Prepare(ctx context.Context, tx *kafkawire.Transactor, tags [
 		return err
 	}
 	for p, l := range ledgers {
-		c.include(k, p, l, p.lending(c.open(p, time.Now())))
+		c.include(k, p, l, p.lending(c.open(p, time.Now()), c.credit))
 	}
 	return c.asMember(ctx, k.tenure, func(m kafkawire.Member) error { return tx.SendOffsets(ctx, m, k.offsets) })
 }

@@ -4,9 +4,9 @@ import (
 	"time"
 )
 
-// lendAhead is how many queued records are marked at once as perhaps delivered.
-// It trades commits against messages that a crash flags as redelivered in vain.
-const lendAhead = 256
+// Queued records are marked as perhaps delivered some at a time, by the credit.
+// That trades commits against messages that a crash flags as redelivered in vain.
+const leastLent, mostLent = 16, 256
 
 // A partition is one that a consumer owns.
 type partition struct {
@@ -41,10 +41,10 @@ func (p *partition) paused(now time.Time) bool {
 }
 
 // lending gives the value that lent should have, given whether deliveries go on.
-func (p *partition) lending(open bool) int64 {
+func (p *partition) lending(open bool, credit int) int64 {
 	switch {
 	case open && len(p.queue) > 0:
-		return max(p.lent, p.queue[min(len(p.queue), lendAhead)-1].record.Offset+1)
+		return max(p.lent, p.queue[min(len(p.queue), max(credit, leastLent), mostLent)-1].record.Offset+1)
 	case open || p.held > 0:
 		return p.lent
 	}
