@@ -52,6 +52,7 @@ The exit code is 1 if any behaviour fails. See docs/conformance.md.`,
 	flags.IntVar(&f.parallel, "parallel", conformance.DefaultParallel, "run `N` cases at once")
 	flags.DurationVar(&f.timeout, "timeout", conformance.DefaultTimeout, "the `TIME` that one case may take")
 	addRandomFlags(cmd, &f)
+	addChaosFlags(cmd, &f)
 	return cmd
 }
 

@@ -19,6 +19,7 @@ type relay struct {
 	changed *sync.Cond // signals the end of a stall or of a circuit
 	open    map[*circuit]struct{}
 	stalled bool
+	deaf    bool // what the broker sends is held back
 	down    bool
 	sent    int
 	breakAt int // the value of sent at which the line breaks; negative for never
@@ -141,7 +142,7 @@ func pump(to, from net.Conn, pass func(n int) int) {
 func (r *relay) passIn(c *circuit, n int) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.stalled && !c.cut {
+	for (r.stalled || r.deaf) && !c.cut {
 		r.changed.Wait()
 	}
 	if c.cut {
@@ -180,7 +181,7 @@ func (r *relay) cut(drop bool) {
 		c.cut, c.dropped = true, c.dropped || drop
 		_ = c.client.CloseWrite()
 	}
-	r.stalled = false
+	r.stalled, r.deaf = false, false
 	r.changed.Broadcast()
 }
 

@@ -1,0 +1,153 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/polyjms/polyjms/conformance"
+	"github.com/polyjms/polyjms/conformance/chaos"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// addChaosFlags gives the conform command its chaos mode. It comes after
+// addRandomFlags, whose --seed it shares.
+func addChaosFlags(cmd *cobra.Command, f *conformFlags) {
+	var o chaos.Options
+	flags := cmd.Flags()
+	flags.DurationVar(&o.Duration, "chaos", 0, "account for every message under faults for at least `DURATION`, in place of the catalogue (see docs/guarantees.md)")
+	flags.IntVar(&o.Messages, "messages", 0, "with --chaos, go on until `N` messages are confirmed")
+	flags.IntVar(&o.Cuts, "cuts", 0, "with --chaos, go on until `N` connections have been cut")
+	flags.IntVar(&o.Crashes, "crashes", 0, "with --chaos, crash the broker `N` times (default: 1 with --restart or mem://)")
+	flags.DurationVar(&o.Heartbeat, "heartbeat", time.Second, "with --chaos, the heartbeat `TIME`, which also sets the length of stalls")
+	flags.Lookup("seed").Usage = "the seed `S` of the first random program, or of the faults (default: a new one)"
+	otherwise := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, urls []string) (err error) {
+		if !flags.Changed("chaos") {
+			for _, name := range []string{"messages", "cuts", "crashes", "heartbeat"} {
+				if flags.Changed(name) {
+					return usagef("--%s needs --chaos", name)
+				}
+			}
+			return otherwise(cmd, urls)
+		}
+		for _, name := range []string{"run", "junit", "html", "parallel", "random"} {
+			if flags.Changed(name) {
+				return usagef("--%s does not go with --chaos", name)
+			}
+		}
+		switch {
+		case o.Duration <= 0 || o.Heartbeat <= 0:
+			return usagef("--chaos and --heartbeat must be above zero")
+		case o.Messages < 0 || o.Cuts < 0 || o.Crashes < 0:
+			return usagef("--messages, --cuts and --crashes cannot be negative")
+		case o.Messages > chaos.MaxMessages:
+			return usagef("--messages can be at most %d", chaos.MaxMessages)
+		case flags.Changed("crashes") && o.Crashes == 0 && f.restart != "":
+			return usagef("--restart does not go with --crashes 0")
+		}
+		o.Seed = rand.Uint64N(1e9)
+		if flags.Changed("seed") {
+			if o.Seed, err = flags.GetUint64("seed"); err != nil {
+				return err
+			}
+		}
+		return f.conformChaos(cmd, urls, o)
+	}
+}
+
+// A chaosResult is a line of --json.
+type chaosResult struct {
+	Backend string              `json:"backend"`
+	Verdict conformance.Verdict `json:"verdict"`
+	Detail  string              `json:"detail"`
+	*chaos.Report
+}
+
+func (f *conformFlags) conformChaos(cmd *cobra.Command, urls []string, o chaos.Options) error {
+	if len(urls) == 0 {
+		urls = []string{"mem://"}
+	}
+	ctx, stderr := cmd.Context(), cmd.ErrOrStderr()
+	backends, err := f.backends(urls, stderr)
+	if err != nil {
+		return err
+	}
+	for _, b := range backends {
+		if o.Crashes > 0 && b.Restart == nil {
+			return usagef("--crashes needs --restart")
+		}
+	}
+	o.Progress = func(p chaos.Progress) {
+		stage := ""
+		if p.Counting {
+			stage = "; counting"
+		}
+		fmt.Fprintf(stderr, "  %v: %d messages, %v%s\n", p.Elapsed.Round(time.Second), p.Confirmed, p.Faults, stage)
+	}
+	failed := 0
+	for _, b := range backends {
+		o := o
+		if !cmd.Flags().Changed("crashes") && b.Restart != nil {
+			o.Crashes = 1
+		}
+		r := chaosResult{Backend: driver.Redact(b.URL)}
+		fmt.Fprintf(stderr, "disturbing %s for at least %v, with seed %d\n", escape(r.Backend), o.Duration, o.Seed)
+		r.Report, err = chaos.Run(ctx, b, o)
+		r.judge(err)
+		if r.Report != nil {
+			for _, leftover := range r.Leftovers {
+				fmt.Fprintf(stderr, "  not removed: %s\n", escape(leftover))
+			}
+		}
+		if f.json {
+			err = json.NewEncoder(cmd.OutOrStdout()).Encode(r)
+		} else {
+			_, err = io.WriteString(cmd.OutOrStdout(), r.text())
+		}
+		switch {
+		case err != nil:
+			return err
+		case ctx.Err() != nil:
+			return errors.New("interrupted")
+		case r.Verdict == conformance.Fail:
+			failed++
+		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d backends failed", failed, len(backends))
+	}
+	return nil
+}
+
+func (r *chaosResult) judge(err error) {
+	r.Verdict = conformance.Fail
+	switch {
+	case err != nil:
+		r.Detail = "cannot use the backend: " + err.Error()
+	case r.Account != nil && r.Account.Breaches() > 0:
+		r.Detail = fmt.Sprintf("%d breaches in %d messages", r.Account.Breaches(), r.Account.Confirmed)
+	case !r.Passed():
+		r.Detail = r.Problems[0]
+	case len(r.Account.Findings) > 0:
+		r.Verdict, r.Detail = conformance.Differs, fmt.Sprintf("only declared differences in %d messages", r.Account.Confirmed)
+	default:
+		r.Verdict, r.Detail = conformance.Pass, fmt.Sprintf("no breach in %d messages", r.Account.Confirmed)
+	}
+}
+
+func (r *chaosResult) text() string {
+	var text strings.Builder
+	if r.Report != nil {
+		for line := range strings.SplitSeq(r.String(), "\n") {
+			text.WriteString(escape(line) + "\n")
+		}
+	}
+	return text.String() + escape(fmt.Sprintf("%s: %s: %s", r.Backend, r.Verdict, r.Detail)) + "\n"
+}

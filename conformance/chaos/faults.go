@@ -1,0 +1,205 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// glance is the pause between two looks at the state of the run.
+const glance = 20 * time.Millisecond
+
+// A faultKind is a way to disturb one worker's call.
+type faultKind uint8
+
+const (
+	plainCut    faultKind = iota // races with the call; what was written arrives
+	requestLost                  // the call never reaches the broker
+	requestTorn                  // only its first bytes do
+	answerLost                   // it does, and the answer never comes back
+	shortStall
+	longStall
+)
+
+// A fault is a kind with its measures.
+type fault struct {
+	kind   faultKind
+	share  float64 // from 0 to 1: how far into the call it comes, or how long it lasts
+	outage float64 // in heartbeats: how long connecting fails after a cut
+	pause  float64 // in heartbeats: how long the worker is left alone before it
+}
+
+// A deck deals every kind of fault before it repeats its round.
+type deck struct {
+	random *rand.Rand
+	left   []faultKind
+	rounds int // begun
+}
+
+func newDeck(seed uint64) deck { return deck{random: rand.New(rand.NewPCG(seed, 0))} }
+
+func (d *deck) deal() fault {
+	if len(d.left) == 0 {
+		d.left = []faultKind{plainCut, plainCut, requestLost, requestTorn, requestTorn, answerLost, answerLost, shortStall, longStall}
+		d.random.Shuffle(len(d.left), func(i, j int) { d.left[i], d.left[j] = d.left[j], d.left[i] })
+		d.rounds++
+	}
+	f := fault{kind: d.left[0], share: d.random.Float64(), outage: max(d.random.Float64()-0.6, 0), pause: 3 * d.random.Float64()}
+	d.left = d.left[1:]
+	return f
+}
+
+// disturb brings faults about until the run has had all that it asks for, and
+// every worker has got over the last. Cuts and stalls rest during a crash, so
+// that it finds all workers busy, and the ledger can tell what it caused.
+func (r *run) disturb(ctx context.Context) error {
+	began := time.Now()
+	for crash := 1; ; crash++ {
+		due := min(float64(crash)/float64(r.Crashes+1), 1)
+		var all sync.WaitGroup
+		for _, w := range r.workers {
+			all.Go(func() {
+				if err := w.harass(ctx, func() bool { return r.completion(began) >= due }); err != nil {
+					r.abort(err)
+				}
+			})
+		}
+		all.Wait()
+		if ctx.Err() != nil || crash > r.Crashes {
+			return context.Cause(ctx)
+		}
+		if err := r.crash(ctx); err != nil {
+			return fmt.Errorf("crash %d: %w", crash, err)
+		}
+	}
+}
+
+// completion is how much of its furthest minimum the run has reached, up to 1.
+func (r *run) completion(began time.Time) (least float64) {
+	part := func(have, want float64) float64 {
+		if have >= want {
+			return 1
+		}
+		return have / want
+	}
+	r.locked(func() {
+		least = min(
+			part(time.Since(began).Seconds(), r.Duration.Seconds()),
+			part(float64(r.ledger.Confirmed()), float64(r.Messages)),
+			part(float64(r.faults.Cuts), float64(r.Cuts)),
+			part(float64(r.deck.rounds), 2),
+		)
+	})
+	return least
+}
+
+func (r *run) crash(ctx context.Context) error {
+	var end func()
+	err := r.env.Crash(ctx, func(ctx context.Context) error {
+		if err := r.flowing(ctx); err != nil {
+			return err
+		}
+		r.locked(func() { end = r.ledger.Crash() })
+		return r.restart(ctx)
+	})
+	if err != nil {
+		return err
+	}
+	r.locked(func() { r.faults.Crashes++ })
+	defer r.locked(end)
+	return r.flowing(ctx)
+}
+
+// flowing waits until a further call of each worker has succeeded.
+func (r *run) flowing(ctx context.Context) error {
+	var all sync.WaitGroup
+	for _, w := range r.workers {
+		all.Go(func() {
+			if err := w.succeeding(ctx); err != nil {
+				r.abort(err)
+			}
+		})
+	}
+	all.Wait()
+	return context.Cause(ctx)
+}
+
+func (w *worker) succeeding(ctx context.Context) error {
+	successes := func() (n int) {
+		w.run.locked(func() { n = w.successes })
+		return n
+	}
+	before, deadline := successes(), time.Now().Add(w.run.env.Timeout)
+	for successes() == before {
+		switch {
+		case !sleep(ctx, glance):
+			return context.Cause(ctx)
+		case time.Now().After(deadline):
+			return w.hung("had no call succeed")
+		}
+	}
+	return nil
+}
+
+// harass disturbs the worker again and again, each time once it works again.
+func (w *worker) harass(ctx context.Context, enough func() bool) error {
+	for {
+		if err := w.succeeding(ctx); err != nil || enough() {
+			return err
+		}
+		var f fault
+		w.run.locked(func() { f = w.run.deck.deal() })
+		sleep(ctx, w.run.heartbeats(f.pause))
+		if err := w.suffer(ctx, f); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *run) heartbeats(n float64) time.Duration { return time.Duration(n * float64(r.Heartbeat)) }
+
+// suffer lays f in wait for the worker's next call, and sees it through.
+func (w *worker) suffer(ctx context.Context, f fault) error {
+	r, sprung := w.run, make(chan struct{})
+	w.ambush <- func() {
+		defer close(sprung)
+		switch f.kind {
+		case requestTorn:
+			w.wire.BreakAfter(1 << int(14*f.share)) // calls have from tens of bytes to tens of thousands
+		case answerLost:
+			w.wire.HoldAnswers()
+		case requestLost, shortStall, longStall:
+			w.wire.Stall()
+		}
+	}
+	select {
+	case <-sprung:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(r.env.Timeout):
+		return w.hung("made no call")
+	}
+	defer w.wire.Mend()
+
+	switch f.kind {
+	case shortStall:
+		sleep(ctx, r.heartbeats(0.1+0.7*f.share))
+		r.locked(func() { r.faults.ShortStalls++ })
+		return nil
+	case longStall:
+		sleep(ctx, r.heartbeats(4))
+		r.locked(func() { r.faults.LongStalls++ })
+		return nil
+	case plainCut:
+		sleep(ctx, time.Duration(f.share*f.share*float64(10*time.Millisecond)))
+	default:
+		sleep(ctx, r.heartbeats(0.1))
+	}
+	w.wire.SetDown(f.outage > 0)
+	w.wire.Cut()
+	r.locked(func() { r.faults.Cuts++ })
+	sleep(ctx, r.heartbeats(f.outage))
+	return nil
+}

@@ -1,0 +1,253 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// The rows of the catalogue whose weaker guarantees allow a finding. None allows
+// a lost message or a false verdict.
+const (
+	rowFlagLost       = "redeliver.flag.lost"
+	rowAtomic         = "tx.atomic"
+	rowRestartFlag    = "restart.flag"
+	rowRestartSettled = "restart.settled"
+	rowRestartAtomic  = "restart.atomic"
+)
+
+type audit struct {
+	*Ledger
+	Account
+	differs []string
+
+	// repeated holds the moves in doubt whose outputs arrived although one of
+	// their messages was consumed again.
+	repeated map[Settlement]repeat
+}
+
+type repeat struct {
+	message Message
+	row     string
+}
+
+// Audit judges the ledger as it stands, on a backend that declares a difference
+// on each of the rows.
+func (l *Ledger) Audit(differs ...string) Account {
+	a := audit{Ledger: l, differs: differs, repeated: map[Settlement]repeat{}}
+	a.Findings = []Finding{}
+	for i := range l.sends {
+		a.send(&l.sends[i])
+	}
+	for m := range Message(len(l.messages)) {
+		a.loss(m)
+		a.duplication(m)
+		a.flags(m)
+	}
+	for s := range Settlement(len(l.settlements)) {
+		a.settlement(s)
+	}
+	slices.SortFunc(a.Findings, func(x, y Finding) int {
+		return cmp.Or(slices.Index(Kinds(), x.Kind)-slices.Index(Kinds(), y.Kind), cmp.Compare(x.Row, y.Row))
+	})
+	return a.Account
+}
+
+// allowed gives row if it applies and is declared, and otherwise "".
+func (a *audit) allowed(row string, applies bool) string {
+	if applies && slices.Contains(a.differs, row) {
+		return row
+	}
+	return ""
+}
+
+// maySplit gives the row that lets a commit take effect in part.
+func (a *audit) maySplit(c *call) string {
+	doubt := c.verdict == InDoubt
+	return cmp.Or(a.allowed(rowRestartAtomic, doubt && c.crashed()), a.allowed(rowAtomic, doubt))
+}
+
+func (a *audit) note(k Kind, row string, m Message) {
+	a.add(k, row, func() string { return a.story(m) })
+}
+
+func (a *audit) noteCall(k Kind, row string, m Message, format string, args ...any) {
+	a.add(k, row, func() string { return fmt.Sprintf(format, args...) + "; " + a.story(m) })
+}
+
+func (a *audit) send(s *send) {
+	arrived, present, absent := 0, s.first, s.first
+	for m := s.first; m < s.first+Message(s.count); m++ {
+		if len(a.messages[m].deliveries) == 0 {
+			absent = m
+			continue
+		}
+		arrived, present = arrived+1, m
+	}
+	switch s.verdict {
+	case Done:
+		a.Account.Confirmed += s.count
+	case Refused:
+		a.Refused += s.count
+	case InDoubt:
+		a.Doubted += s.count
+		a.SendsInDoubt.count(arrived > 0)
+	}
+	switch {
+	case s.answers == 0:
+		a.noteCall(FalseVerdict, "", s.first, "a send never answered")
+	case s.answers > 1:
+		a.noteCall(FalseVerdict, "", s.first, "a send answered more than once")
+	case s.verdict == Refused && arrived > 0:
+		a.note(FalseVerdict, "", present)
+	}
+	if arrived > 0 && arrived < s.count {
+		a.noteCall(HalfCommitted, a.maySplit(&s.call), absent, "%d of a commit's %d messages arrived", arrived, s.count)
+	}
+}
+
+func (d *Doubt) count(applied bool) {
+	d.Calls++
+	if applied {
+		d.Applied++
+	}
+}
+
+// sidesReached counts the queues that have an output of d.
+func (a *audit) sidesReached(d Delivery) (n int) {
+	for _, copies := range a.deliveries[d].outputs {
+		n += min(int(copies), 1)
+	}
+	return n
+}
+
+// consumed reports whether d is known to have had an effect.
+func (a *audit) consumed(d Delivery) bool {
+	return a.settlementOf(d).verdict == Done || a.sidesReached(d) > 0
+}
+
+func (a *audit) loss(m Message) {
+	s, deliveries := &a.sends[a.messages[m].send], a.messages[m].deliveries
+	// A send in doubt is owed once it has been seen, except that a broker may
+	// deliver a message before it has stored it, and then crash.
+	owed := s.verdict == Done || len(deliveries) > 0 && !s.crashed()
+	whole, outputLost := false, false
+	for _, d := range deliveries {
+		by := a.settlementOf(d)
+		owed = owed || a.consumed(d)
+		if by.move {
+			whole = whole || a.sidesReached(d) == Sides
+			outputLost = outputLost || by.verdict == Done && a.sidesReached(d) < Sides
+		} else {
+			whole = whole || by.verdict == Done || by.verdict == InDoubt
+		}
+	}
+	if outputLost || owed && !whole {
+		a.note(Lost, "", m)
+	}
+}
+
+func (a *audit) duplication(m Message) {
+	var rows []string // for each repetition, what allows it
+	previous := Delivery(-1)
+	for _, d := range a.messages[m].deliveries {
+		if slices.Max(a.deliveries[d].outputs[:]) > 1 {
+			rows = append(rows, "")
+		}
+		if !a.consumed(d) {
+			continue
+		}
+		if previous >= 0 {
+			rows = append(rows, a.consumedAgain(m, previous, d))
+		}
+		previous = d
+	}
+	a.noteWorst(Duplicated, rows, m)
+}
+
+// noteWorst counts m once: as a breach if any of its rows is empty.
+func (a *audit) noteWorst(k Kind, rows []string, m Message) {
+	if len(rows) > 0 {
+		a.note(k, slices.Min(rows), m)
+	}
+}
+
+// consumedAgain gives the row that allows both deliveries to have had an effect.
+func (a *audit) consumedAgain(m Message, first, second Delivery) string {
+	cameBack := a.allowed(rowRestartSettled, crashBetween(a.deliveries[first].at, a.deliveries[second].at))
+	// The second can be the one at fault: a consumer that has been cut off may
+	// still hand over what it had fetched ahead.
+	for _, d := range []Delivery{first, second} {
+		if by := a.settlementOf(d); by.verdict == InDoubt {
+			s, row := a.deliveries[d].settlement, cmp.Or(a.maySplit(&by.call), cameBack)
+			if known, ok := a.repeated[s]; !ok || row < known.row {
+				a.repeated[s] = repeat{m, row}
+			}
+			return row
+		}
+	}
+	return cameBack
+}
+
+func (a *audit) flags(m Message) {
+	deliveries := a.messages[m].deliveries
+	a.Redelivered += max(len(deliveries)-1, 0)
+	var rows []string
+	for i, d := range deliveries {
+		if a.deliveries[d].flagged {
+			continue
+		}
+		// The broker's first delivery can be handed over after its second, by
+		// another consumer. So only these are sure to have come before d.
+		for _, e := range slices.Backward(deliveries[:i]) {
+			before, now := a.settlementOf(e), a.settlementOf(d)
+			settled := before.verdict == Done && now.verdict == Done
+			if settled || before.worker == now.worker || !a.deliveries[e].flagged {
+				crash := crashBetween(a.deliveries[e].at, a.deliveries[d].at)
+				rows = append(rows, cmp.Or(a.allowed(rowRestartFlag, crash), a.allowed(rowFlagLost, !settled)))
+				break
+			}
+		}
+	}
+	a.noteWorst(Unflagged, rows, m)
+}
+
+func (a *audit) settlement(id Settlement) {
+	s := &a.settlements[id]
+	if len(s.deliveries) == 0 {
+		return
+	}
+	first := a.deliveries[s.deliveries[0]].message
+	if !s.move {
+		switch all := a.messages[first].deliveries; s.verdict {
+		case Done:
+			a.Acknowledged += len(s.deliveries)
+		case InDoubt:
+			a.AcksInDoubt.count(all[len(all)-1] == s.deliveries[0])
+		}
+		return
+	}
+	arrived, sent, present, absent := 0, Sides*len(s.deliveries), first, first
+	for _, d := range s.deliveries {
+		n := a.sidesReached(d)
+		if arrived += n; n > 0 {
+			present = a.deliveries[d].message
+		}
+		if n < Sides {
+			absent = a.deliveries[d].message
+		} else {
+			a.Moved++
+		}
+	}
+	if s.verdict == InDoubt {
+		a.MovesInDoubt.count(arrived > 0)
+	}
+	if s.verdict == Refused && arrived > 0 {
+		a.note(FalseVerdict, "", present)
+	}
+	if arrived > 0 && arrived < sent {
+		a.noteCall(HalfCommitted, a.maySplit(&s.call), absent, "%d of commit %d's %d outputs arrived", arrived, id, sent)
+	} else if r, ok := a.repeated[id]; ok {
+		a.noteCall(HalfCommitted, r.row, r.message, "commit %d's outputs arrived, and its input came again", id)
+	}
+}

@@ -1,0 +1,240 @@
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/polyjms/polyjms/conformance"
+	"github.com/polyjms/polyjms/conformance/chaos/internal/ledger"
+	"github.com/polyjms/polyjms/conformance/internal/rig"
+	"github.com/polyjms/polyjms/jms"
+)
+
+// Options shapes a run. The faults go on until every minimum is met, and each
+// kind of cut and stall has happened.
+type Options struct {
+	// Duration is the least time under faults.
+	Duration time.Duration
+
+	// Messages is the least number of confirmed messages, at most [MaxMessages].
+	Messages int
+
+	// Cuts is the least number of connection cuts.
+	Cuts int
+
+	// Crashes is the number of calls of the backend's Restart, spread over the run.
+	Crashes int
+
+	// Seed decides the order of the faults and the sizes of transactions. It cannot
+	// decide how goroutines and the broker interleave.
+	Seed uint64
+
+	// Heartbeat is that of the disturbed connections, and the measure of stalls
+	// and of the pauses between faults. Zero means one second.
+	Heartbeat time.Duration
+
+	// Progress, if set, is called every five seconds, never twice at once.
+	Progress func(Progress)
+}
+
+// MaxMessages bounds the memory of a run: the producers of a long one slow down,
+// so as to send no more than this within its Duration.
+const MaxMessages = 2_000_000
+
+func (o Options) check(b conformance.Backend) error {
+	switch {
+	case (b.URL == "") == (b.Connector == nil):
+		return errors.New("a backend needs either a URL or a Connector")
+	case b.Timeout < 0, o.Duration < 0, o.Heartbeat < 0, o.Messages < 0, o.Cuts < 0, o.Crashes < 0:
+		return errors.New("no time or count of a chaos run can be negative")
+	case o.Messages > MaxMessages:
+		return fmt.Errorf("a chaos run can be asked for at most %d messages", MaxMessages)
+	case o.Crashes > 0 && b.Restart == nil:
+		return errors.New("crashes need a backend with Restart")
+	}
+	return nil
+}
+
+// A run is one call of Run.
+type run struct {
+	Options
+	env     *rig.Env
+	restart func(context.Context) error
+	began   time.Time
+	differs []string // the declared rows
+	input   jms.Destination
+	outputs [ledger.Sides]jms.Destination
+	workers []*worker
+	abort   context.CancelCauseFunc
+
+	mu       sync.Mutex // guards the rest, and the marked fields of each worker
+	ledger   ledger.Ledger
+	backlog  int // roughly, the messages sent and not yet handed over
+	deck     deck
+	faults   Faults
+	counting bool
+	problems []string
+}
+
+// Run disturbs b as o says, and accounts for the messages. b.Timeout is how long
+// a connection may go without progress, and how long a missing message is waited
+// for. The error is for a backend that cannot be used at all; the rest is in the
+// report, which is also returned if ctx ends.
+func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error) {
+	if err := o.check(b); err != nil {
+		return nil, err
+	}
+	r := newRun(b, o)
+	report := &Report{Seed: o.Seed, Leftovers: []string{}}
+	if err := r.probe(ctx, report); err != nil {
+		return nil, err
+	}
+
+	work, abort := context.WithCancelCause(ctx)
+	r.abort = abort
+	var reporter sync.WaitGroup
+	reporter.Go(func() { r.reportProgress(work) })
+	err := r.perform(work)
+	if err != nil {
+		r.problem(cmp.Or(context.Cause(work), err))
+	}
+	abort(nil)
+	reporter.Wait()
+	report.Leftovers = append(report.Leftovers, r.cleanUp(context.WithoutCancel(ctx))...)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err == nil {
+		report.Account = new(r.ledger.Audit(r.differs...))
+	}
+	report.Faults, report.Problems = r.faults, append([]string{}, r.problems...)
+	report.Seconds = time.Since(r.began).Round(time.Millisecond).Seconds()
+	return report, nil
+}
+
+func newRun(b conformance.Backend, o Options) *run {
+	o.Heartbeat = cmp.Or(o.Heartbeat, time.Second)
+	env := &rig.Env{URL: b.URL, Connector: b.Connector, Options: b.Options, Timeout: cmp.Or(b.Timeout, conformance.DefaultTimeout)}
+	if b.NewLink != nil {
+		env.NewLink = func() rig.InProcessLink { return b.NewLink() }
+	}
+	prefix := "cc" + strings.ToLower(rand.Text()[:8])
+	return &run{
+		Options: o, env: env, restart: b.Restart, began: time.Now(), deck: newDeck(o.Seed),
+		input:   jms.Queue(prefix + "-in"),
+		outputs: [...]jms.Destination{jms.Queue(prefix + "-left"), jms.Queue(prefix + "-right")},
+	}
+}
+
+// probe connects once, to learn what the driver declares.
+func (r *run) probe(ctx context.Context, report *Report) error {
+	ctx, cancel := context.WithTimeout(ctx, r.env.Timeout)
+	defer cancel()
+	conn, err := r.env.Connect(ctx, rig.NoReconnect())
+	if err != nil {
+		return err
+	}
+	info := conn.Info()
+	report.Product, report.Version = info.Product, info.Version
+	for _, d := range info.Differences {
+		if !d.Unsupported {
+			r.differs = append(r.differs, d.Row)
+		}
+	}
+	if conn.ClientID() != "" {
+		err = errors.New("remove the client id: the run opens many connections")
+	}
+	return errors.Join(err, conn.Close(ctx))
+}
+
+// perform returns nil if the ledger is complete.
+func (r *run) perform(ctx context.Context) error {
+	if err := r.hire(ctx); err != nil {
+		return err
+	}
+	if err := r.disturb(ctx); err != nil {
+		return err
+	}
+	return r.count(ctx)
+}
+
+func (r *run) queues() []jms.Destination { return append([]jms.Destination{r.input}, r.outputs[:]...) }
+
+// locked runs f with the mutex held.
+func (r *run) locked(f func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f()
+}
+
+const maxProblems = 10
+
+// problem fails the run, which goes on.
+func (r *run) problem(err error) {
+	text := strings.Join(strings.Fields(err.Error()), " ")
+	r.locked(func() {
+		if len(r.problems) < maxProblems && !slices.Contains(r.problems, text) {
+			r.problems = append(r.problems, text)
+		}
+	})
+}
+
+func (r *run) reportProgress(ctx context.Context) {
+	for r.Progress != nil && sleep(ctx, 5*time.Second) {
+		var p Progress
+		r.locked(func() { p = Progress{time.Since(r.began), r.ledger.Confirmed(), r.faults, r.counting} })
+		r.Progress(p)
+	}
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// cleanUp ends the workers and removes the queues. It returns those that are left.
+func (r *run) cleanUp(ctx context.Context) (leftovers []string) {
+	r.dismiss(ctx, r.workers)
+	for _, q := range r.queues() {
+		err := r.calmly(ctx, func(conn *jms.Conn) error {
+			ctx, cancel := context.WithTimeout(ctx, r.env.Timeout)
+			defer cancel()
+			return conn.DeleteDestination(ctx, q)
+		})
+		if err != nil {
+			leftovers = append(leftovers, fmt.Sprintf("%v: %v", q, err))
+		}
+	}
+	return leftovers
+}
+
+// unlimited has a message come again at once, any number of times.
+func unlimited() jms.DialOption {
+	return jms.WithRedelivery(jms.RedeliveryPolicy{MaxDeliveries: -1, Delay: -1})
+}
+
+// calmly gives f a connection that is not disturbed, and whose loss is an error.
+func (r *run) calmly(ctx context.Context, f func(*jms.Conn) error) error {
+	dialing, cancel := context.WithTimeout(ctx, r.env.Timeout)
+	defer cancel()
+	conn, err := r.env.Connect(dialing, rig.NoReconnect(), unlimited())
+	if err != nil {
+		return err
+	}
+	err = f(conn)
+	closing, cancel := context.WithTimeout(ctx, r.env.Timeout)
+	defer cancel()
+	return errors.Join(err, conn.Close(closing))
+}

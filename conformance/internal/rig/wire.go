@@ -1,0 +1,57 @@
+package rig
+
+import (
+	"context"
+
+	"github.com/polyjms/polyjms/jms"
+)
+
+// A Wire is a [Link] that belongs to no case, and can be broken and mended any
+// number of times.
+type Wire struct {
+	Faults
+	env   *Env
+	line  line
+	route route
+}
+
+// NewWire makes a wire in working order. The caller closes it.
+func (e *Env) NewWire() *Wire {
+	l, r := e.newLine()
+	return &Wire{Faults: l, env: e, line: l, route: r}
+}
+
+// Connect opens a connection over the wire.
+func (w *Wire) Connect(ctx context.Context, opts ...jms.DialOption) (*jms.Conn, error) {
+	return w.env.connect(ctx, w.route, opts)
+}
+
+// HoldAnswers lets nothing come back from the broker until the next Cut, which
+// loses it. An in-process link has no such state, and goes on working.
+func (w *Wire) HoldAnswers() {
+	if r, ok := w.line.(*relay); ok {
+		r.set(func() { r.deaf = true })
+	}
+}
+
+// BreakAfter cuts the wire and takes it down once n more bytes have gone towards
+// the broker. An in-process link, which has no bytes, stalls instead.
+func (w *Wire) BreakAfter(n int) {
+	if r, ok := w.line.(*relay); ok {
+		r.set(func() { r.breakAt = r.sent + n })
+		return
+	}
+	w.Stall()
+}
+
+// Mend puts the wire back in working order.
+func (w *Wire) Mend() {
+	if r, ok := w.line.(*relay); ok {
+		r.set(func() { r.breakAt, r.deaf = -1, false })
+	}
+	w.SetDown(false)
+	w.Resume()
+}
+
+// Close ends the wire's connections for good.
+func (w *Wire) Close() { w.line.close() }
