@@ -93,7 +93,11 @@ func (c *Consumer) closed() bool { return c.reader.consumer != c }
 // Close waits for the consumer's running listener, ends waiting receives, and
 // gives back the messages that were only fetched ahead. Those that the
 // application has seen stay with the session, to be acknowledged, committed or
-// given back as usual. A listener may close its own consumer, with its own
+// given back as usual. Until then the consumer still occupies a durable or shared
+// subscription: it does not end, and cannot be redefined or unsubscribed, and only
+// this session can open an unshared durable one again.
+//
+// A listener may close its own consumer, with its own
 // context. If ctx ends first, closing goes on in the background. Closing again
 // does no harm.
 func (c *Consumer) Close(ctx context.Context) error {

@@ -32,7 +32,9 @@ func (f *feed) Deliver(d driver.Delivery) {
 		return
 	}
 	f.credit = max(f.credit-1, 0)
-	r.window.arrived(h.size)
+	if r.window.arrived(h.size) {
+		s.conn.crew.run(f.topUp) // A sink does not call the driver.
+	}
 	r.ledger.add(h)
 	switch {
 	case r.phase != reading:
@@ -98,6 +100,14 @@ func (r *reader) refill(asking bool) bool {
 	s.mu.Lock()
 	f.rest()
 	return true
+}
+
+func (f *feed) topUp() {
+	s := f.reader.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.changed.always(&s.mu, func() bool { return !f.busy })
+	f.reader.refill(false)
 }
 
 func (r *reader) wanted(asking bool) int {

@@ -49,8 +49,8 @@ func TestSendNamesWhatIsWrong(t *testing.T) {
 			t.Errorf("got %v, want %v that says %s", err, c.kind, c.says)
 		}
 	}
-	for m := range s.Browse(t.Context(), q, "") {
-		t.Errorf("a refused message was sent: %+v", m)
+	for m, err := range s.Browse(t.Context(), q, "") {
+		t.Errorf("a refused message was sent: %+v, %v", m, err)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -67,13 +68,20 @@ func (c *Conn) Serve(ctx context.Context, from Destination, h TxHandler, opts ..
 	return failedOn("serve", from, group.Wait())
 }
 
+// serveGrace is how long a worker waits, after its last commit, for the broker to
+// take back what it fetched ahead. That then goes on in the background.
+const serveGrace = 2 * time.Second
+
 // work runs one worker until ctx ends or its consumer fails.
 func (c *Conn) work(ctx context.Context, from Destination, config consumerConfig, h TxHandler) error {
 	s, err := c.newSession(ctx, Transacted, false)
 	if err == nil {
 		err = s.serve(ctx, from, config, h)
 		mine := s.beginClose()
-		if <-s.finished; mine && s.closeErr != nil {
+		_ = s.awaitListener(c.patience)
+		grace, cancel := context.WithTimeout(context.Background(), serveGrace)
+		defer cancel()
+		if await(grace, s.finished) == nil && mine && s.closeErr != nil {
 			return s.closeErr
 		}
 	}

@@ -14,6 +14,9 @@ const (
 	// the rest to others.
 	horizon     = 50 * time.Millisecond
 	maxAdaptive = 1000
+
+	// blindWindow bounds any window until a first message shows how large they are.
+	blindWindow = 16
 )
 
 // A window decides how many messages a consumer fetches ahead.
@@ -41,8 +44,12 @@ func (w *window) limit() int {
 	return w.prefetch
 }
 
-// arrived notes the size of a delivery.
-func (w *window) arrived(bytes int) { w.largest = max(bytes, w.largest-w.largest/64) }
+// arrived notes the size of a delivery, and reports whether that widens the window.
+func (w *window) arrived(bytes int) (widened bool) {
+	widened = w.largest == 0 && w.size > blindWindow
+	w.largest = max(bytes, w.largest-w.largest/64)
+	return widened
+}
 
 // handed notes that the application took a message.
 func (w *window) handed(now time.Time) { w.handedAt = now }
@@ -71,7 +78,10 @@ func (w *window) asked(now time.Time) {
 // and bytes already fetched. It refills a window that is half empty, and lets an
 // application that is waiting have one message at least.
 func (w *window) grant(credit, fetched, bytes int, asking bool) int {
-	size := min(w.size, max(1, w.maxBytes/max(w.largest, 1)))
+	size := min(w.size, blindWindow)
+	if w.largest > 0 {
+		size = min(w.size, max(1, w.maxBytes/w.largest))
+	}
 	if asking {
 		size = max(size, 1)
 	}

@@ -11,6 +11,7 @@ func consumeAt(w *window, n int, each time.Duration) {
 	now := time.Unix(1, 0)
 	for range n {
 		w.asked(now)
+		w.arrived(1)
 		w.handed(now)
 		now = now.Add(each)
 	}
@@ -58,5 +59,14 @@ func TestWindowStaysWithinItsBounds(t *testing.T) {
 		case n > 0 && ahead > 1 && (ahead > prefetch || ahead*size > maxBytes):
 			t.Fatalf("%+v: %d messages of %d bytes are fetched ahead", w, ahead, size)
 		}
+	}
+}
+
+func TestWindowIsSmallUntilASizeIsKnown(t *testing.T) {
+	w := newWindow(1000, 1<<20)
+	first := w.grant(0, 0, 0, false)
+	widened := w.arrived(1 << 10)
+	if rest := w.grant(first-1, 1, 1<<10, false); first != blindWindow || !widened || first+rest != 1000 {
+		t.Errorf("granted %d and then %d; widened: %v", first, rest, widened)
 	}
 }
