@@ -73,6 +73,16 @@ func TestAutoAckRepeatsOneMessageWhenTheConnectionEndsSlowly(t *testing.T) {
 	})
 }
 
+func TestAutoAckWithholdsWhatItSurelyDidNotAcknowledge(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a", "b")
+		_, c := r.consume(jms.AutoAck, jms.WithPrefetch(10))
+		r.once("Settle", func(func() error) error { r.link.Cut(); return driver.NotSettled(driver.ErrConnectionLost) })
+		r.expect(c, "a")
+		r.expect(c, "b")
+	})
+}
+
 func TestAutoAckRepeatsOneMessageAmongSeveralReceivers(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.put("a", "b", "c", "d")

@@ -102,7 +102,8 @@ func moveAll(list []*held, to state) {
 
 // ackReceived acknowledges the message that an auto-mode receive has taken, and
 // reports whether to return it. It does so unless the broker surely still has the
-// message: it was lost first, or ctx ended and it is put back as if never taken.
+// message: it was lost first, the acknowledgement never left, or ctx ended and
+// it is put back as if never taken.
 // It needs s.mu, and releases it meanwhile.
 func (s *Session) ackReceived(ctx context.Context, h *held) bool {
 	list := []*held{h}
@@ -117,7 +118,7 @@ func (s *Session) ackReceived(ctx context.Context, h *held) bool {
 		s.mu.Lock()
 		if err == nil || !errors.Is(err, ctx.Err()) || errors.Is(err, ErrConnectionLost) {
 			_ = s.conclude(ctx, ln, list, err)
-			return true
+			return !errors.Is(err, driver.ErrNotSettled)
 		}
 	}
 	h.handovers--

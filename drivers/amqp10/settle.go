@@ -26,7 +26,7 @@ func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Ta
 		return nil
 	}
 	if err := s.ready(ctx); err != nil {
-		return err
+		return driver.NotSettled(err)
 	}
 	if o == driver.Accepted && confirm {
 		return s.acknowledge(ctx, tags)
@@ -45,7 +45,7 @@ func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Ta
 		if barrier, err := s.coordinator.Barrier(ctx); err == nil {
 			s.barrier = barrier
 		}
-		return s.conn.Err()
+		return nil // the outcome may have left, whatever has become of the connection
 	}
 	if err := s.confirm(ctx); err != nil {
 		return err

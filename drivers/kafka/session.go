@@ -74,11 +74,11 @@ func (s *session) divide(tags []driver.Tag) ([]share, error) {
 
 func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Tag, confirm bool) error {
 	if err := s.confirmLast(ctx); err != nil {
-		return err
+		return driver.NotSettled(err)
 	}
 	shares, err := s.divide(tags)
 	if err != nil {
-		return err
+		return driver.NotSettled(err)
 	}
 	waits := make([]func(context.Context) error, len(shares))
 	for i, sh := range shares {

@@ -137,7 +137,7 @@ func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Ta
 	}
 	claims, err := s.claims(tags)
 	if err != nil {
-		return err
+		return driver.NotSettled(err)
 	}
 	jobs := make([]*job, len(claims))
 	for i, c := range claims {

@@ -100,8 +100,8 @@ type Session interface {
 	// With confirm, nil means that the broker has applied the outcome, and the
 	// context ends only with the connection. Without it, nil means that the
 	// driver has taken the outcome on, and no later failure may undo any call
-	// except the session's last. An error, the context's too, then promises that
-	// the outcome never left, unless it matches [ErrInDoubt].
+	// except the session's last. The context's error then means that nothing was
+	// done. Any other error should match [ErrNotSettled] if that is as sure.
 	//
 	// If a tag has been revoked, Settle fails with [ErrConnectionLost] and
 	// settles none of them. Unless that revocation reaches the sink within a

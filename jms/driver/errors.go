@@ -1,6 +1,9 @@
 package driver
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // The errors that a driver wraps. Package jms exports the same values, and
 // documents what each means to an application.
@@ -17,3 +20,11 @@ var (
 	ErrInDoubt            = errors.New("outcome in doubt")
 	ErrConnectionLost     = errors.New("connection lost")
 )
+
+// ErrNotSettled, in an error of [Session.Settle], promises that the outcome never
+// left for the broker. An auto-acknowledging receive then withholds the message,
+// since it comes again; a false promise loses it.
+var ErrNotSettled = errors.New("not settled")
+
+// NotSettled makes err match [ErrNotSettled].
+func NotSettled(err error) error { return fmt.Errorf("%w: %w", ErrNotSettled, err) }
