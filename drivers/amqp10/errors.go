@@ -34,8 +34,9 @@ var descriptions = []struct {
 }
 
 const (
-	wrongRouting      = "is not configured for" // an address is only a queue, or only a topic
-	otherSubscription = "AMQ229082"             // a shared subscription has another topic or selector
+	wrongRouting  = "is not configured for" // an address is only a queue, or only a topic
+	otherTopic    = "AMQ229082"             // a shared subscription has another topic
+	otherSelector = "AMQ229083"             // or another selector
 )
 
 // endedTemporary matches all that Classic says of a temporary destination that has ended: its address.

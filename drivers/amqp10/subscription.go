@@ -1,6 +1,7 @@
 package amqp10
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,12 +102,17 @@ func (c *conn) attach(ctx context.Context, on *adapter.Session, src driver.Sourc
 		// If the subscription is in use with another topic or selector, Artemis closes
 		// the whole connection. So a spare one goes first, and stays until this one is in.
 		spare, err := connect(ctx, c.addr, c.config, c.options)
-		if err != nil {
-			return nil, fmt.Errorf("open a connection to try the shared subscription: %w", err)
+		if err == nil {
+			defer func() { _ = spare.Close(ctx) }()
+			_, err = receiver(ctx, spare.control, source)
 		}
-		defer func() { _ = spare.Close(ctx) }()
-		if _, err := receiver(ctx, spare.control, source); says(err, otherSubscription) {
+		switch {
+		case says(err, otherTopic), says(err, otherSelector):
 			return nil, fmt.Errorf("%w: the shared subscription is in use with another topic or selector", driver.ErrIllegalState)
+		case errors.Is(err, driver.ErrConnectionLost) && c.Ping(ctx) == nil:
+			return nil, fmt.Errorf("try the subscription on a second connection: %s", err.Error()) // not this one's loss
+		case err != nil:
+			return nil, cmp.Or(c.Err(), err)
 		}
 	}
 	link, err := receiver(ctx, on, source)

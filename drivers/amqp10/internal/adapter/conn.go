@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -144,7 +143,7 @@ func Open(ctx context.Context, socket net.Conn, o Options) (*Conn, error) {
 func (c *Conn) closeSocket() {
 	<-c.done
 	socket := c.socket
-	if secure, ok := socket.(*tls.Conn); ok {
+	if secure, ok := socket.(interface{ NetConn() net.Conn }); ok {
 		socket = secure.NetConn() // a TLS goodbye could block
 	}
 	_ = socket.Close()
@@ -256,22 +255,15 @@ func (c *Conn) await(ctx context.Context, call func() error, undo func()) error 
 	}); err != nil {
 		return err
 	}
-	for patience := firstRepeat; ; patience = min(2*patience, lastRepeat) {
-		select {
-		case err := <-result:
-			if err != nil && c.Err() != nil {
-				return c.Err()
-			}
-			return err
-		case <-ctx.Done():
-			close(abandoned)
-			return ctx.Err()
-		case <-time.After(patience):
-			// Artemis may leave its answer to an end frame unsent until it next reads.
-			c.mu.Lock()
-			c.write(wire.Frame{})
-			c.mu.Unlock()
+	select {
+	case err := <-result:
+		if err != nil && c.Err() != nil {
+			return c.Err()
 		}
+		return err
+	case <-ctx.Done():
+		close(abandoned)
+		return ctx.Err()
 	}
 }
 

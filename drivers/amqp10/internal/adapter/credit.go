@@ -24,10 +24,10 @@ const (
 
 	// An unanswered drain is repeated after firstRepeat, and then ever more slowly.
 	firstRepeat = 50 * time.Millisecond
-	lastRepeat  = 2 * time.Second
 
-	// maxOvertaken bounds how often the answer to a drain is doubted.
-	maxOvertaken = 4
+	// doubts is how many answers are not believed after a drain that had none.
+	// One is too few: the drain that a stale answer ends may leave one of its own.
+	doubts = 3
 
 	// remindEvery is how often a stepped link announces its credit again, once it must.
 	remindEvery = 200 * time.Millisecond
@@ -77,24 +77,24 @@ func (l *link) announce() {
 func (l *Receiver) Drain(ctx context.Context) (exhausted bool, err error) {
 	l.s.c.mu.Lock()
 	defer l.s.c.mu.Unlock()
-	for doubts := l.overtaken; ; l.announce() {
+	for patience := firstRepeat; ; l.announce() {
+		began := time.Now()
 		if err := l.headStart(ctx); err != nil {
 			return false, err
 		}
-		unused, err := l.drainOnce(ctx)
+		// A repeat that crosses the answer starts another drain, so they must become rare.
+		patience = max(patience, 4*time.Since(began))
+		doubted := l.overtaken > 0
+		l.overtaken = max(l.overtaken-1, 0)
+		unused, err := l.drainOnce(ctx, &patience)
 		switch {
 		case err != nil, unused == 0 && l.unannounced == 0:
 			return false, err
-		case unused == 0:
-			doubts = l.overtaken
-		case doubts == 0:
+		case unused > 0 && !doubted:
 			l.unannounced = 0
 			return true, nil
-		default:
-			doubts--
-			l.overtaken = max(l.overtaken-1, 0)
-			l.unannounced += unused
 		}
+		l.unannounced += unused
 	}
 }
 
@@ -117,17 +117,19 @@ func (l *link) roundTrip(ctx context.Context) error {
 	return l.pacing.RoundTrip(ctx)
 }
 
-func (l *link) drainOnce(ctx context.Context) (unused uint32, err error) {
+// drainOnce doubles patience with each repeat.
+func (l *link) drainOnce(ctx context.Context, patience *time.Duration) (unused uint32, err error) {
 	requests := 0
 	l.draining = true
-	for patience := firstRepeat; l.err == nil && !l.idle(); patience = min(2*patience, lastRepeat) {
+	for l.err == nil && !l.idle() {
 		if l.credit() > 0 {
 			if requests++; requests > 1 {
 				l.writeCredit(0, false) // Classic forgets what it thinks it has granted
+				*patience *= 2
 			}
 			l.writeFlow(true)
 		}
-		attempt, cancel := context.WithTimeout(ctx, patience)
+		attempt, cancel := context.WithTimeout(ctx, *patience)
 		_ = l.wait(attempt, l.idle)
 		cancel()
 		if ctx.Err() != nil {
@@ -138,7 +140,7 @@ func (l *link) drainOnce(ctx context.Context) (unused uint32, err error) {
 		requests-- // that one was answered
 	}
 	if requests > 0 {
-		l.overtaken = min(l.overtaken+2, maxOvertaken)
+		l.overtaken = doubts
 		if l.stepped() && !l.reminding && l.err == nil {
 			l.reminding = true
 			l.s.c.tasks.Go(l.remind)
@@ -176,7 +178,8 @@ func (l *Receiver) Stop(ctx context.Context) error {
 	defer l.s.c.mu.Unlock()
 	l.stopping, l.unannounced = true, 0
 	if !l.stepped() {
-		_, err := l.drainOnce(ctx)
+		patience := firstRepeat
+		_, err := l.drainOnce(ctx, &patience)
 		return err
 	}
 	// A message that crosses the flow frame leaves the broker with negative

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -68,7 +69,25 @@ func (s *Session) end() error {
 		return nil
 	}
 	defer s.c.countSession(-1)
+	ended := make(chan struct{})
+	defer close(ended)
+	_ = s.c.Go(func() { s.c.nudge(ended) })
 	return s.client.Close(context.Background())
+}
+
+// nudge writes empty frames until done is closed. Artemis may leave its answer
+// to an end frame unsent until it next reads something.
+func (c *Conn) nudge(done <-chan struct{}) {
+	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+		select {
+		case <-done:
+			return
+		case <-time.After(pause):
+			c.mu.Lock()
+			c.write(wire.Frame{})
+			c.mu.Unlock()
+		}
+	}
 }
 
 // A link is the state of one link on the wire.
@@ -107,7 +126,7 @@ type link struct {
 	unused           uint32 // credit that the current drain gave up
 	unannounced      uint32 // credit that the broker has not been told of
 	stopping         bool   // nothing is refunded until the next grant
-	overtaken        int    // how many earlier drains the broker may still be at work on
+	overtaken        int    // how many answers to a drain may be those of an earlier one
 	reminding        bool
 }
 
