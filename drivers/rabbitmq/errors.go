@@ -78,8 +78,6 @@ func explainHandshake(err error, greeting string, socketErr error) error {
 		return fmt.Errorf("%w: %w", driver.ErrSecurity, err)
 	case code != 0 || socketErr == nil:
 		return err
-	case strings.Contains(socketErr.Error(), "remote error: tls:"): // TLS 1.3 refuses a client certificate after the handshake
-		return fmt.Errorf("%w: %w", driver.ErrSecurity, socketErr)
 	}
 	// The library would blame the credentials for any connection that breaks here.
 	return fmt.Errorf("the connection ended before RabbitMQ had opened it: %w", socketErr)

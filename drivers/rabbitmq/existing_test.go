@@ -16,6 +16,7 @@ func TestExistingQueuesAreUsedAsTheyAre(t *testing.T) {
 	for name, args := range map[string]amqp.Table{
 		"plain":          nil,
 		"many arguments": {"x-message-ttl": int32(600_000), "x-max-priority": int8(3), "x-dead-letter-exchange": "nowhere", "x-max-length": int64(1000)},
+		"expiring":       {"x-expires": int32(600_000)},
 		"quorum":         {"x-queue-type": "quorum", "x-delivery-limit": int32(5)},
 		"single active":  {"x-single-active-consumer": true},
 		"quorum single":  {"x-queue-type": "quorum", "x-single-active-consumer": true},

@@ -149,13 +149,14 @@ type queue struct {
 
 	quorum    bool // it takes messages back in the order of their return, not of the queue
 	fragile   bool // it may be deleted with its last consumer
+	leased    bool // it expires while it has no consumer
 	single    bool // only its oldest consumer gets messages
 	noGet     bool // basic.get may be refused
 	uncounted bool // the user may not ask for its length
 }
 
 // pinned reports whether a consumer, once started, must stay until it closes.
-func (q *queue) pinned() bool { return q.fragile || q.single }
+func (q *queue) pinned() bool { return q.fragile || q.leased || q.single }
 
 // openQueue readies the queue d for reading, and for sweeping if asked.
 func (c *conn) openQueue(d driver.Destination, sweep bool) (*queue, error) {
@@ -188,7 +189,7 @@ func (c *conn) openQueue(d driver.Destination, sweep bool) (*queue, error) {
 	} else {
 		q.quorum, q.fragile = declared.args[argType] == string(Quorum), declared.autoDelete
 		q.single = declared.args[argSingleActive] == true
-		q.noGet = q.single
+		q.leased, q.noGet = declared.args[argExpires] != nil, q.single
 	}
 	if sweep {
 		err = c.maySweep(q, declared)

@@ -149,7 +149,7 @@ func (w *window) open(want int) error {
 		w.pace()
 	}
 	size := w.size(want)
-	if size == 1 && !w.dry && !w.quick() && !w.queue.noGet {
+	if size == 1 && !w.dry && !w.quick() && !w.queue.noGet && !w.queue.leased {
 		return w.get()
 	}
 	return w.fetch(func() (err error) {
