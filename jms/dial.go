@@ -1,6 +1,8 @@
 package jms
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -91,35 +93,73 @@ func readURL(u *driver.URL, secure bool) (*dialConfig, error) {
 	return c, err
 }
 
-func readTLS(p *driver.Params, secure bool) (*tls.Config, error) {
-	config := &tls.Config{
+func readTLS(p *driver.Params, secure bool) (config *tls.Config, err error) {
+	config = &tls.Config{
 		ServerName:         p.String("tlsServerName", ""),
 		InsecureSkipVerify: p.Bool("tlsSkipVerify", false),
 	}
-	ca, cert := p.String("tlsCA", ""), p.String("tlsCert", "")
-	key := p.String("tlsKey", cert)
-	if !secure {
-		if ca+key+config.ServerName != "" || config.InsecureSkipVerify {
-			return nil, errors.New("the URL has TLS options, but its scheme is one without TLS")
-		}
+	ca, cert, key := p.String("tlsCA", ""), p.String("tlsCert", ""), p.String("tlsKey", "")
+	switch {
+	case !secure && (ca+cert+key+config.ServerName != "" || config.InsecureSkipVerify):
+		return nil, errors.New("the URL has TLS options, but its scheme is one without TLS")
+	case !secure:
 		return nil, nil
+	case ca != "" && config.InsecureSkipVerify:
+		return nil, errors.New("URL option tlsSkipVerify would leave tlsCA unused: give one of them")
+	case key != "" && cert == "":
+		return nil, errors.New("URL option tlsKey needs tlsCert")
 	}
 	if ca != "" {
-		pem, err := os.ReadFile(ca)
-		if err != nil {
+		if config.RootCAs, err = readAuthorities(ca); err != nil {
 			return nil, fmt.Errorf("URL option tlsCA: %w", err)
 		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("URL option tlsCA: %s holds no certificate in PEM form", ca)
-		}
 	}
-	if key != "" {
-		pair, err := tls.LoadX509KeyPair(cert, key)
+	if cert != "" {
+		pair, err := readKeyPair(cert, cmp.Or(key, cert))
 		if err != nil {
 			return nil, fmt.Errorf("URL options tlsCert and tlsKey: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
+}
+
+func readAuthorities(file string) (*x509.CertPool, error) {
+	text, err := readPEM(file)
+	if err != nil {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(text) {
+		return nil, fmt.Errorf("%s holds no certificate in PEM form", file)
+	}
+	return pool, nil
+}
+
+func readKeyPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, certErr := readPEM(certFile)
+	key, keyErr := readPEM(keyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil && bytes.Contains(key, []byte("ENCRYPTED")) {
+		err = fmt.Errorf("the key in %s is encrypted: give a decrypted copy, or use jms.WithTLS", keyFile)
+	}
+	return pair, err
+}
+
+// readPEM drops byte order marks, as package pem silently skips the block behind
+// one. A bundle that was joined from several files may have several.
+func readPEM(file string) ([]byte, error) {
+	text, err := os.ReadFile(file)
+	if err == nil && !bytes.Contains(text, []byte("-----BEGIN ")) {
+		err = fmt.Errorf("%s is not PEM text in ASCII or UTF-8; convert it if it is UTF-16, DER, PKCS #12 or JKS", file)
+	}
+	return bytes.ReplaceAll(text, []byte("\uFEFF"), nil), err
+}
+
+// Format implements [fmt.Formatter], so that no verb prints the credentials.
+func (c *Conn) Format(f fmt.State, _ rune) {
+	_, _ = fmt.Fprintf(f, "jms.Conn(%s)", c.options.Origin)
 }

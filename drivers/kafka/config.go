@@ -41,7 +41,7 @@ type Config struct {
 
 	// Mechanism is any other SASL mechanism, such as OAUTHBEARER or AWS IAM, with
 	// its own credentials. It has no URL option, and excludes SASL and a user.
-	Mechanism sasl.Mechanism
+	Mechanism sasl.Mechanism `json:"-"`
 
 	// Replicas (replicas) is the replication factor of the topics that the driver
 	// creates. The default is the broker's.
@@ -82,6 +82,16 @@ type Config struct {
 	// SessionTimeout (sessionTimeout) is how long a consumer group waits for a
 	// silent member.
 	SessionTimeout time.Duration
+}
+
+// Format implements [fmt.Formatter]. Of Mechanism, which may hold a password, it
+// prints only the name, as SASL.
+func (c Config) Format(f fmt.State, verb rune) {
+	type fields Config // without this method
+	if c.Mechanism != nil {
+		c.SASL, c.Mechanism = c.Mechanism.Name(), nil
+	}
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), fields(c))
 }
 
 func open(u *driver.URL) (driver.Connector, error) {

@@ -65,8 +65,17 @@ const (
 	Warning
 )
 
+// Format implements [fmt.Formatter], so that no verb prints the password.
+func (o Options) Format(f fmt.State, _ rune) {
+	_, _ = fmt.Fprintf(f, "{ClientID:%q User:%q TLS:%t Heartbeat:%v}", o.ClientID, o.User, o.TLS != nil, o.Heartbeat)
+}
+
 // Dial opens a socket to addr, a host and port, and completes the TLS handshake
-// if o asks for one. A certificate that cannot be verified is [ErrSecurity].
+// if o asks for one. A certificate that either side refuses is [ErrSecurity];
+// under TLS 1.3 the broker's refusal comes from the first Read or Write.
+//
+// A TLS socket has the method NetConn of [tls.Conn], for a driver that must close
+// it without the farewell that a stalled broker would hold up.
 func (o Options) Dial(ctx context.Context, addr string) (net.Conn, error) {
 	dial := o.Dialer
 	if dial == nil {
@@ -76,19 +85,7 @@ func (o Options) Dial(ctx context.Context, addr string) (net.Conn, error) {
 	if err != nil || o.TLS == nil {
 		return raw, err
 	}
-	config := o.TLS.Clone()
-	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(addr)
-	}
-	conn := tls.Client(raw, config)
-	if err := conn.HandshakeContext(ctx); err != nil {
-		_ = raw.Close()
-		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-			err = fmt.Errorf("%w: %w", ErrSecurity, err)
-		}
-		return nil, fmt.Errorf("TLS handshake: %w", err)
-	}
-	return conn, nil
+	return handshake(ctx, raw, addr, o.TLS)
 }
 
 // FirstHost calls connect for one host after another, and returns the first

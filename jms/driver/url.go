@@ -11,11 +11,12 @@ import (
 
 // A URL is scheme://user:password@host1:port,host2:port/path?name=value, parsed.
 type URL struct {
-	Scheme         string // in lower case
-	User, Password string
-	Hosts          []string // each "host" or "host:port"; an IPv6 address keeps its brackets
-	Path           string   // unescaped, without the first slash
-	Params         *Params
+	Scheme   string // in lower case
+	User     string
+	Password string   `json:"-"`
+	Hosts    []string // each "host" or "host:port"; an IPv6 address keeps its brackets
+	Path     string   // unescaped, without the first slash
+	Params   *Params
 }
 
 var (
@@ -97,6 +98,11 @@ func (u *URL) String() string {
 		s += "?" + query
 	}
 	return s
+}
+
+// Format implements [fmt.Formatter], so that no verb prints the password.
+func (u URL) Format(f fmt.State, verb rune) {
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), u.String())
 }
 
 // Redact returns raw with no password in it, whether or not it is well formed.
