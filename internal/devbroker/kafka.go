@@ -18,11 +18,16 @@ var kafkaArtifact = artifact{"org.apache.kafka", "kafka_2.13", kafkaVersion}
 
 var kafka = broker{
 	name:   "kafka",
-	ports:  []string{"kafka", "sasl", "controller"},
+	ports:  []string{"kafka", "sasl", "tls", "mtls", "controller"},
 	launch: launchKafka,
 	probe:  func(ctx context.Context, n *node) error { return probeCoordinators(ctx, n.addr("kafka")) },
 	exports: func(n *node) []Export {
-		return []Export{{"JMS_KAFKA_URL", "kafka://" + n.addr("kafka")}, {"JMS_KAFKA_APP_URL", app.url("kafka", n.addr("sasl"))}}
+		return []Export{
+			{"JMS_KAFKA_URL", "kafka://" + n.addr("kafka")},
+			{"JMS_KAFKA_APP_URL", app.url("kafka", n.addr("sasl"))},
+			{"JMS_KAFKA_TLS_URL", n.trusting(admin.url("kafka+tls", n.addr("tls")))},
+			{"JMS_KAFKA_MTLS_URL", n.certified("kafka+tls://" + n.addr("mtls"))},
+		}
 	},
 }
 
@@ -33,9 +38,11 @@ func launchKafka(ctx context.Context, n *node) error {
 	}
 	config := n.path("etc", "server.properties")
 	if _, err := os.Stat(n.path("data", "meta.properties")); err != nil {
-		user := fmt.Sprintf("=[name=%s,password=%s]", app.Name, app.Password)
-		format := jvm.with("kafka.tools.StorageTool", "format", "-t", kafkaClusterID, "-c", config,
-			"--add-scram", "SCRAM-SHA-256"+user, "--add-scram", "SCRAM-SHA-512"+user)
+		format := jvm.with("kafka.tools.StorageTool", "format", "-t", kafkaClusterID, "-c", config)
+		for _, a := range []account{admin, app} {
+			user := fmt.Sprintf("=[name=%s,password=%s]", a.Name, a.Password)
+			format = format.with("--add-scram", "SCRAM-SHA-256"+user, "--add-scram", "SCRAM-SHA-512"+user)
+		}
 		if err := format.run(ctx); err != nil {
 			return err
 		}
