@@ -24,8 +24,8 @@ func TestBodies(t *testing.T) {
 		octets[i] = byte(i)
 	}
 	// Artemis streams a message of over 100 KiB from a file, by code of its own.
-	largeText := strings.Repeat(unicodeText+awkwardText, 40_000)
-	largeBytes := make([]byte, 3<<20)
+	largeText := strings.Repeat(unicodeText+awkwardText, 15_000)
+	largeBytes := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(largeBytes) // never fails
 	entries := slices.Concat(bodySamples, bytesSamples)
 
