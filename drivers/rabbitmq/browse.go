@@ -120,7 +120,7 @@ func (b *browser) close() (err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
-	defer b.sweep.lane.close() //nolint:errcheck // all that was taken goes back in any case
+	defer func() { _ = b.sweep.lane.close() }() // all that was taken goes back in any case
 	for err == nil && !b.sweep.mayEnd() {
 		err = b.sweep.next(b.lot())
 	}

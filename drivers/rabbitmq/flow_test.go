@@ -100,7 +100,8 @@ func TestSelectorsAndBrowsersKeepTheOrderOfALongQueue(t *testing.T) {
 		r.wantListed(s, q, nil)
 		r.fill(q, n)
 		r.wantListed(s, q, numbers(0, n))
-		for range s.Browse(r.ctx, q, "") {
+		for _, err := range s.Browse(r.ctx, q, "") {
+			r.check(err)
 			break
 		}
 		c := r.consumer(s, q, jms.WithSelector("n < 2 OR n = 2499"), jms.WithPrefetch(0))
