@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/polyjms/polyjms/internal/brokertest"
 	"github.com/polyjms/polyjms/internal/kafkawire"
@@ -30,7 +31,7 @@ func TestKilledNativeConsumersOnAClusterThatLosesLeaders(t *testing.T) {
 	crashes, fetcher := make(chan int), kafkatest.Connect(t, kafkawire.Config{}).NewFetcher(kafkawire.ReadUncommitted, 0)
 	go func() {
 		n := 0
-		_, err := fetcher.Fetch(moving, kafkatest.Patience, kafkawire.Position{TopicPartition: to[0]}) // the movers have begun
+		err := awaitRecord(moving, fetcher, to[0]) // the movers have begun
 		for ; err == nil && moving.Err() == nil && n < 3; n++ {
 			if err := brokertest.Crash(context.WithoutCancel(moving), "kafka-cluster"); err != nil {
 				t.Error(err)
@@ -47,4 +48,13 @@ func TestKilledNativeConsumersOnAClusterThatLosesLeaders(t *testing.T) {
 		}
 	}()
 	killAndCount(t, brokerURL(t, "sessionTimeout=3s", "transactionTimeout=5s"), jms.Queue(from[0].Topic), jms.Queue(to[0].Topic))
+}
+
+func awaitRecord(ctx context.Context, f *kafkawire.Fetcher, p kafkawire.TopicPartition) error {
+	for {
+		got, err := f.Fetch(ctx, time.Second, kafkawire.Position{TopicPartition: p})
+		if err != nil || got[0].HighWatermark > 0 {
+			return err
+		}
+	}
 }

@@ -12,7 +12,7 @@ import (
 
 type versionRange struct{ min, max int16 }
 
-// spoken lists the versions in use. Kafka has had them all since 2.5.
+// spoken lists the versions in use. Kafka has had all that are needed since 2.5.
 var spoken = map[protocol.ApiKey]versionRange{
 	protocol.Produce:                 {7, 8},
 	protocol.Fetch:                   {11, 11},
@@ -40,6 +40,7 @@ var spoken = map[protocol.ApiKey]versionRange{
 	protocol.DescribeConfigs:         {2, 2},
 	protocol.SaslAuthenticate:        {1, 1},
 	protocol.IncrementalAlterConfigs: {0, 0},
+	describeTransactions:             {0, 0},
 	protocol.DeleteGroups:            {1, 1},
 }
 

@@ -41,7 +41,9 @@ type Transactor struct {
 }
 
 // NewTransactor does no I/O. The broker aborts a transaction that is open for
-// longer than timeout. The first Begin aborts what another user of id left open.
+// longer than timeout. The first Begin aborts what an earlier user of id left
+// open. While this transactor is in use, others may fence its id, but must not
+// run transactions under it.
 func (c *Client) NewTransactor(id string, timeout time.Duration) *Transactor {
 	return &Transactor{client: c, id: id, timeout: timeout}
 }
@@ -217,7 +219,7 @@ func (t *Transactor) Commit(ctx context.Context) error {
 	switch {
 	case err == nil:
 		return nil
-	case unsure && !errors.Is(err, kafka.InvalidTransactionState):
+	case unsure && !t.aborted(ctx, err):
 		return fmt.Errorf("%w: commit: %w", driver.ErrInDoubt, err)
 	}
 	return fmt.Errorf("%w: commit: %w", driver.ErrRolledBack, err)

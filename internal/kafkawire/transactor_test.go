@@ -131,6 +131,41 @@ func TestCommitWithNoAnswerIsInDoubt(t *testing.T) {
 	wantCommitted(t, p, "next")
 }
 
+func TestCommitThatFindsItsEpochOverTellsWhy(t *testing.T) {
+	for name, c := range map[string]struct {
+		timeout time.Duration
+		fault   kafkatest.Fault
+		holds   []string
+		want    error
+	}{
+		"timed out":             {3 * time.Second, kafkatest.LoseRequest, nil, driver.ErrRolledBack},
+		"committed, and fenced": {time.Minute, kafkatest.LoseAnswer, []string{"a"}, driver.ErrInDoubt},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var network kafkatest.Network
+			ctx, p, id := kafkatest.Context(t), kafkatest.Topic(t, 1)[0], kafkatest.Name()
+			tx := kafkatest.Connect(t, wire.Config{Dial: network.Dial}).NewTransactor(id, c.timeout)
+			open(t, tx, "a", p)
+			fault := c.fault
+			network.Judge(func(key protocol.ApiKey) (f kafkatest.Fault) {
+				if key == protocol.EndTxn {
+					f, fault = fault, kafkatest.LoseRequest
+				}
+				return f
+			})
+			outcome := make(chan error, 1)
+			go func() { outcome <- tx.Commit(ctx) }()
+			wantCommitted(t, p, c.holds...) // waits for the transaction to end
+			if c.holds != nil {
+				check(t, kafkatest.Connect(t, wire.Config{}).NewTransactor(id, time.Minute).Begin(ctx))
+			}
+			network.Judge(nil)
+			wantError(t, <-outcome, c.want)
+		})
+	}
+}
+
 func TestCommitAfterTheClientEndedIsRolledBack(t *testing.T) {
 	c, p := kafkatest.Connect(t, wire.Config{}), kafkatest.Topic(t, 1)[0]
 	tx := c.NewTransactor(kafkatest.Name(), time.Second)
