@@ -3,7 +3,9 @@ package jms
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/polyjms/polyjms/jms/driver"
@@ -30,8 +32,12 @@ func (c *Conn) Request(ctx context.Context, to Destination, m *Message, opts ...
 	var keys []string
 	defer func() { r.forget(keys) }()
 	adjust := func(w *driver.Message) (err error) {
+		uuid := requestUUID()
+		if w.ID != m.stamp.id { // or else it is forwarded under its original id
+			w.ID = "ID:AMQP_UUID:" + uuid
+		}
 		w.ReplyTo, w.CorrelationID = r.queue.d, cmp.Or(w.CorrelationID, w.ID)
-		keys, err = r.expect(reply, w.ID, w.CorrelationID)
+		keys, err = r.expect(reply, w.ID, w.CorrelationID, uuid)
 		return err
 	}
 	// The send waits in every mode, so that its failure is not mistaken for silence.
@@ -53,6 +59,15 @@ func (c *Conn) Request(ctx context.Context, to Destination, m *Message, opts ...
 		return <-reply, nil
 	}
 	return nil, failedOn("request from", to, as(ErrInDoubt, err))
+}
+
+// requestUUID returns a random UUID that is marked as version 1. No other id
+// reaches a Core client of Artemis unchanged, to be copied into its reply.
+func requestUUID() string {
+	var u [16]byte
+	rand.Read(u[:])
+	u[6], u[8] = u[6]&0x0f|0x10, u[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", u[:4], u[4:6], u[6:8], u[8:10], u[10:])
 }
 
 // Reply sends reply to the request's ReplyTo. It sets the reply's CorrelationID
@@ -141,8 +156,12 @@ func (r *requester) forget(keys []string) {
 func (r *requester) route(_ context.Context, m *Message) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	reply := r.waiting[m.CorrelationID]
+	if i := strings.LastIndexByte(m.CorrelationID, ':'); reply == nil && i >= 0 {
+		reply = r.waiting[m.CorrelationID[i+1:]] // Java clients put various prefixes before a UUID
+	}
 	select {
-	case r.waiting[m.CorrelationID] <- m:
+	case reply <- m:
 	default: // Nobody waits for it, or it is a second answer.
 	}
 	return nil
