@@ -106,10 +106,10 @@ func (r *rig) send(s *jms.Session, to jms.Destination, texts ...string) {
 	}
 }
 
-// fill sends the numbers below n, in up to 1,000 transactions.
+// fill sends the numbers below n, in transactions of 50 to 1,000.
 func (r *rig) fill(c *jms.Conn, to jms.Destination, n int) {
 	r.Helper()
-	size := max(50, n/1000)
+	size := min(max(50, n/40), 1000)
 	s := r.session(c, jms.Transacted)
 	for i := range n {
 		r.send(s, to, strconv.Itoa(i))

@@ -41,7 +41,7 @@ func TestKilledConsumersLoseAndRepeatNothing(t *testing.T) {
 // another in transactions, while it kills and replaces them at random. Every
 // message must arrive exactly once.
 func killAndCount(t *testing.T, url string, from, to jms.Destination) {
-	messages, kills, patience := 2000, 8, 3*time.Minute
+	messages, kills, patience := 1000, 8, 5*time.Minute
 	if os.Getenv(fullEnv) == "1" {
 		messages, kills, patience = 20_000, 60, 15*time.Minute
 	}

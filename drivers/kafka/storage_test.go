@@ -1,6 +1,8 @@
 package kafka_test
 
 import (
+	"context"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -23,26 +25,26 @@ func TestBothLogsAreTrimmedAndANewcomerStartsFromASnapshot(t *testing.T) {
 	q := jms.Queue(r.name())
 	state := q.Name() + ".jms-queue"
 	conn := r.dial()
-	r.fill(conn, q, 400)
+	r.fill(conn, q, 160)
 	c := r.consumer(r.session(conn, jms.AutoAck), q)
-	r.expectNumbers(c, 0, 100)
+	r.expectNumbers(c, 0, 10)
 	stuck := r.session(conn, jms.ClientAck)
-	r.expect(r.consumer(stuck, q), "100")
+	r.expect(r.consumer(stuck, q), "10")
 	r.check(stuck.Close(r.ctx))
 	stuck = r.session(conn, jms.ClientAck)
-	r.expect(r.consumer(stuck, q), "100")
+	r.expect(r.consumer(stuck, q), "10")
 	returned := r.offset(state, kafkawire.HighWatermark)
-	r.expectNumbers(c, 101, 398)
+	r.expectNumbers(c, 11, 158) // two records each, so a snapshot falls due
 
-	r.eventually("the trimming of the data", func() bool { return r.offset(q.Name(), kafkawire.LogStart) == 100 })
+	r.eventually("the trimming of the data", func() bool { return r.offset(q.Name(), kafkawire.LogStart) == 10 })
 	r.eventually("the trimming of the state", func() bool { return r.offset(state, kafkawire.LogStart) > returned })
 	r.check(conn.Close(r.ctx))
 
 	c = r.consumer(r.session(r.dial(), jms.AutoAck), q)
-	if m := r.expect(c, "100"); m.DeliveryCount() != 3 {
+	if m := r.expect(c, "10"); m.DeliveryCount() != 3 {
 		t.Errorf("delivery count %d", m.DeliveryCount())
 	}
-	r.expectNumbers(c, 398, 400)
+	r.expectNumbers(c, 158, 160)
 	r.expectNone(c)
 	r.eventually("the trimming of the rest", func() bool {
 		return r.offset(q.Name(), kafkawire.LogStart) == r.offset(q.Name(), kafkawire.HighWatermark)
@@ -198,5 +200,35 @@ func TestJunkInAStateTopicIsSkipped(t *testing.T) {
 	r.expect(r.consumer(s, q), "order")
 	if e := await(jms.EventWarning); !strings.Contains(e.Err.Error(), "not a state record") {
 		t.Error(e)
+	}
+}
+
+// So many claims take a snapshot of several records, and so many
+// acknowledgements take more than one.
+func TestAVeryLargeTransaction(t *testing.T) {
+	t.Parallel()
+	const held = 21_000
+	r := newRig(t, endlessLease, endlessTransactions)
+	var cancel context.CancelFunc
+	r.ctx, cancel = context.WithTimeout(t.Context(), 3*kafkatest.Patience)
+	defer cancel()
+	q := jms.Queue(r.name())
+	conn := r.dial(jms.WithLimits(jms.Limits{TransactionMessages: 2 * held}))
+	r.fill(conn, q, held+1)
+	s := r.session(conn, jms.Transacted)
+	c := r.consumer(s, q, jms.WithPrefetch(1000))
+	r.expectNumbers(c, 0, held)
+	r.check(c.Close(r.ctx))
+
+	newcomer := r.consumer(r.session(r.dial(), jms.AutoAck), q)
+	r.expectNumbers(newcomer, held, held+1)
+	r.expectNone(newcomer)
+	r.check(s.Commit(r.ctx))
+	r.check(conn.Close(r.ctx))
+	r.expectNone(newcomer)
+	r.expectNone(r.consumer(r.session(r.dial(), jms.AutoAck), q))
+	records := kafkatest.ReadAll(t, r.wire, kafkawire.TopicPartition{Topic: q.Name() + ".jms-queue"}, kafkawire.ReadCommitted)
+	if !slices.ContainsFunc(records, func(r kafkawire.Record) bool { return strings.Contains(string(r.Value), `"part":1,`) }) {
+		t.Error("no snapshot had a second part")
 	}
 }

@@ -1,0 +1,53 @@
+package kafka_test
+
+import (
+	"testing"
+
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/internal/kafkawire/kafkatest"
+	"github.com/polyjms/polyjms/jms"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// The test follows the table of rights in docs/kafka-native.md.
+func TestTheDocumentedNativeRightsAreNeededAndEnough(t *testing.T) {
+	t.Parallel()
+	r, app, prefix := newRig(t), newRig(t), kafkatest.Name()
+	app.url = brokertest.KafkaAppURL(t) + "?destinations=native&transactionalIDPrefix=" + prefix
+	u, err := driver.ParseURL(app.url)
+	r.check(err)
+	w, q, conn := newWarden(r, u.User), jms.Queue(kafkatest.Topic(t, 2)[0].Topic), app.dial()
+	s, tx := app.session(conn, jms.AutoAck), app.session(conn, jms.Transacted)
+
+	w.needs(func() { w.grant(kafkago.ResourceTypeTopic, q.Name(), write) }, func() error {
+		return s.Send(r.ctx, q, &jms.Message{Body: jms.Text("sent")})
+	})
+	var c *jms.Consumer
+	w.grant(kafkago.ResourceTypeTopic, q.Name(), read)
+	w.needs(func() { w.grant(kafkago.ResourceTypeGroup, "polyjms.queue."+q.Name(), read) }, func() (err error) {
+		c, err = tx.NewConsumer(r.ctx, q)
+		return err
+	})
+	w.needs(func() { w.grant(kafkago.ResourceTypeTransactionalID, prefix+".*", write) }, func() error {
+		app.expect(c, "sent")
+		app.send(tx, q, "committed")
+		return tx.Commit(r.ctx)
+	})
+	app.expect(c, "committed")
+}
+
+func TestConsumingWithoutTheRightToReadIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
+	r, app := newRig(t), newRig(t)
+	app.url = brokertest.KafkaAppURL(t) + "?destinations=native"
+	u, err := driver.ParseURL(app.url)
+	r.check(err)
+	w, topic, s := newWarden(r, u.User), jms.Topic(kafkatest.Topic(t, 2)[0].Topic), app.session(app.dial(), jms.AutoAck)
+	w.needs(func() { w.grant(kafkago.ResourceTypeTopic, topic.Name(), write) }, func() error { return s.Send(r.ctx, topic, &jms.Message{}) })
+	w.needs(func() { w.grant(kafkago.ResourceTypeTopic, topic.Name(), read) }, func() error {
+		_, err := s.NewConsumer(r.ctx, topic)
+		return err
+	})
+}

@@ -1,0 +1,175 @@
+package kafka_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/sasl/plain"
+
+	"github.com/polyjms/polyjms/drivers/kafka"
+	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/internal/kafkawire/kafkatest"
+	"github.com/polyjms/polyjms/jms"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+const (
+	describe     = kafkago.ACLOperationTypeDescribe
+	read         = kafkago.ACLOperationTypeRead
+	write        = kafkago.ACLOperationTypeWrite
+	create       = kafkago.ACLOperationTypeCreate
+	remove       = kafkago.ACLOperationTypeDelete
+	alterConfigs = kafkago.ACLOperationTypeAlterConfigs
+)
+
+// A warden grants rights to one user, until the test ends.
+type warden struct {
+	*rig
+	admin     *kafkago.Client
+	principal string
+}
+
+func newWarden(r *rig, user string) *warden {
+	transport := new(kafkago.Transport)
+	w := &warden{r, &kafkago.Client{Addr: kafkago.TCP(kafkatest.Addr(r)), Transport: transport}, "User:" + user}
+	r.Cleanup(transport.CloseIdleConnections)
+	return w
+}
+
+// grant takes a name that ends in * for a prefix.
+func (w *warden) grant(kind kafkago.ResourceType, name string, operations ...kafkago.ACLOperationType) {
+	w.Helper()
+	pattern := kafkago.PatternTypeLiteral
+	name, prefixed := strings.CutSuffix(name, "*")
+	if prefixed {
+		pattern = kafkago.PatternTypePrefixed
+	}
+	for _, op := range operations {
+		res, err := w.admin.CreateACLs(w.ctx, &kafkago.CreateACLsRequest{ACLs: []kafkago.ACLEntry{{
+			ResourceType: kind, ResourceName: name, ResourcePatternType: pattern,
+			Principal: w.principal, Host: "*", Operation: op, PermissionType: kafkago.ACLPermissionTypeAllow,
+		}}})
+		w.check(err)
+		w.check(errors.Join(res.Errors...))
+		w.Cleanup(func() {
+			_, err := w.admin.DeleteACLs(context.Background(), &kafkago.DeleteACLsRequest{Filters: []kafkago.DeleteACLsFilter{{
+				ResourceTypeFilter: kind, ResourceNameFilter: name, ResourcePatternTypeFilter: pattern,
+				PrincipalFilter: w.principal, HostFilter: "*", Operation: op, PermissionType: kafkago.ACLPermissionTypeAllow,
+			}}})
+			w.check(err)
+		})
+	}
+}
+
+// needs checks that an action is refused, and works once rights have been granted.
+func (w *warden) needs(grant func(), action func() error) {
+	w.Helper()
+	w.refused(action(), jms.ErrSecurity, "")
+	grant()
+	w.eventually("the rights taking effect", func() bool {
+		err := action()
+		if !errors.Is(err, jms.ErrSecurity) {
+			w.check(err)
+		}
+		return err == nil
+	})
+}
+
+func TestAWrongPassword(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	u, err := driver.ParseURL(brokertest.KafkaAppURL(t))
+	r.check(err)
+	_, err = jms.Dial(r.ctx, "kafka://"+u.User+":hunter2@"+u.Hosts[0])
+	r.refused(err, jms.ErrSecurity, "")
+	if strings.Contains(err.Error(), "hunter2") {
+		t.Error(err)
+	}
+}
+
+func TestAMechanismOfTheApplications(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	u, err := driver.ParseURL(brokertest.KafkaAppURL(t))
+	r.check(err)
+	config := kafka.Config{Brokers: u.Hosts, Mechanism: plain.Mechanism{Username: u.User, Password: u.Password}}
+	conn, err := jms.Connect(r.ctx, config)
+	r.check(err)
+	r.check(conn.Close(r.ctx))
+	if _, err := jms.Connect(r.ctx, config, jms.WithCredentials("other", "")); err == nil || !strings.Contains(err.Error(), "its own credentials") {
+		t.Errorf("with a user as well: %v", err)
+	}
+}
+
+// The test follows the table of rights in docs/kafka.md.
+func TestTheDocumentedRightsAreNeededAndEnough(t *testing.T) {
+	t.Parallel()
+	r, app := newRig(t), newRig(t)
+	prefix := kafkatest.Name()
+	app.url = brokertest.KafkaAppURL(t) + "?lease=500ms&transactionalIDPrefix=" + prefix
+	u, err := driver.ParseURL(app.url)
+	r.check(err)
+	w := newWarden(r, u.User)
+	onTopic := func(name string, operations ...kafkago.ACLOperationType) func() {
+		return func() { w.grant(kafkago.ResourceTypeTopic, name, operations...) }
+	}
+	q, fresh, topic := jms.Queue(r.name()), jms.Queue(r.name()), jms.Topic(r.name())
+	admin := r.session(r.dial(jms.WithClientID(kafkatest.Name())), jms.AutoAck)
+	r.send(admin, q, "first")
+	r.send(admin, topic, "")
+
+	withEvents, await := app.events()
+	conn := app.dial(withEvents)
+	s := app.session(conn, jms.AutoAck)
+	send := func(to jms.Destination) func() error {
+		return func() error { return s.Send(r.ctx, to, &jms.Message{Body: jms.Text("sent")}) }
+	}
+	onTopic(q.Name(), write)()
+	w.needs(onTopic(q.Name()+".jms-*", describe), send(q))
+
+	var c *jms.Consumer
+	onTopic(q.Name()+"*", read)()
+	w.needs(onTopic(q.Name()+".jms-queue", write), func() (err error) {
+		c, err = s.NewConsumer(r.ctx, q)
+		return err
+	})
+	app.expect(c, "first", "sent")
+	r.refused(await(jms.EventWarning).Err, jms.ErrSecurity, "will grow")
+
+	onTopic(fresh.Name()+"*", read, write)()
+	w.needs(onTopic(fresh.Name()+"*", create), send(fresh))
+
+	tx := app.session(conn, jms.Transacted)
+	w.needs(func() { w.grant(kafkago.ResourceTypeTransactionalID, prefix+".*", write) }, func() error {
+		app.send(tx, q, "committed")
+		return tx.Commit(r.ctx)
+	})
+	app.expect(c, "committed")
+
+	var named *jms.Conn
+	w.needs(onTopic("polyjms.registry", read, write, remove), func() (err error) {
+		named, err = jms.Dial(r.ctx, app.url, jms.WithClientID(prefix))
+		return err
+	})
+	defer func() { r.check(named.Close(r.ctx)) }()
+
+	durable := app.session(named, jms.AutoAck)
+	onTopic(topic.Name()+"*", read, write)()
+	w.needs(onTopic(topic.Name(), alterConfigs), func() (err error) {
+		c, err = durable.NewConsumer(r.ctx, topic, jms.WithDurable("audit"))
+		return err
+	})
+	r.check(c.Close(r.ctx))
+	r.check(durable.Unsubscribe(r.ctx, "audit"))
+
+	var temp jms.Destination
+	w.needs(onTopic("polyjms.temp.*", create, read, remove), func() (err error) {
+		temp, err = named.NewTemporaryQueue(r.ctx)
+		return err
+	})
+	w.needs(onTopic("polyjms.temp.*", write), send(temp))
+	app.expect(app.consumer(durable, temp), "sent")
+}
