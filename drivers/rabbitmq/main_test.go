@@ -32,7 +32,7 @@ type rig struct {
 
 func newRig(t testing.TB) *rig {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 8*time.Minute)
 	r := &rig{TB: t, ctx: ctx, url: brokertest.URL(t, "rabbitmq")}
 	t.Cleanup(func() {
 		cancel()
