@@ -64,7 +64,7 @@ func TestVerdicts(t *testing.T) {
 		{"refusal declared as a difference", "shared.once", limited.Differing("shared.once"), conformance.Fail, "not supported"},
 		{"unsupported but working", "shared.once", broken.Twist{}.Refusing("shared.once"), conformance.Fail, "nothing was refused"},
 		{"unsupported but only broken", "delay.not-early", broken.DeliversEarly.Refusing("delay.not-early"), conformance.Fail, "not refused with ErrNotSupported"},
-		{"no weaker form", "browse.lists", broken.Twist{}.Differing("browse.lists"), conformance.Fail, "no weaker form"},
+		{"no weaker form", "selector.empty", broken.Twist{}.Differing("selector.empty"), conformance.Fail, "no weaker form"},
 		{"core row differs", "queue.once", broken.Twist{}.Differing("queue.once"), conformance.Fail, "core behaviour"},
 		{"core row unsupported", "queue.once", broken.Twist{}.Refusing("queue.once"), conformance.Fail, "core behaviour"},
 		{"unknown id", "tx.atomik", broken.Twist{}.Differing("tx.atomik"), conformance.Fail, "not in the catalogue"},

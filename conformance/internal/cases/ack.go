@@ -114,8 +114,9 @@ var acks = []Case{{
 		}
 	},
 }, {
-	ID:  "ack.client.consumer-closed",
-	Doc: "`Ack` works after the message's consumer has closed, if its session has not.",
+	ID:     "ack.client.consumer-closed",
+	Doc:    "`Ack` works after the message's consumer has closed, if its session has not.",
+	Weaker: "it works, but until then the closed consumer may keep from others what it had fetched ahead",
 	Run: func(t *rig.T) {
 		c := t.Session(jms.ClientAck).Consumer(filled(t, "a", "b"))
 		m := c.Want("a")

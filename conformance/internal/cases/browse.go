@@ -9,8 +9,9 @@ import (
 )
 
 var browsing = []Case{{
-	ID:  "browse.lists",
-	Doc: "`Browse` lists the messages that wait on a queue, or those that its selector picks, in the order of their delivery.",
+	ID:     "browse.lists",
+	Doc:    "`Browse` lists the messages that wait on a queue, or those that its selector picks, in the order of their delivery.",
+	Weaker: "it lists those, and may also list messages that consumers hold",
 	Run: func(t *rig.T) {
 		q := t.Queue()
 		for i, priority := range []int{4, 8, 4, 1, 8, 4} {
