@@ -8,40 +8,45 @@ import (
 	"github.com/polyjms/polyjms/jms"
 )
 
-// cleanUp closes the program's connections and removes what it made, also after
-// ctx has ended. It returns what is left, each with the reason.
-func (m *machine) cleanUp(ctx context.Context) (leftovers []string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.Timeout)
+// cleanUp closes the program's connections and removes its subscriptions, which
+// is needed only after a divergence or an interrupt.
+func (m *machine) cleanUp(ctx context.Context) {
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.Timeout)
 	defer cancel()
 	for _, conn := range m.conns {
 		if conn != nil {
-			_ = conn.Close(ctx) // open only after a divergence or an interrupt, which is the news
-		}
-	}
-	note := func(what any, err error) {
-		if err != nil && !errors.Is(err, jms.ErrInvalidDestination) {
-			leftovers = append(leftovers, fmt.Sprintf("%v: %v", what, err))
+			_ = conn.Close(closing) // the report has the first failure, and this is a later one
 		}
 	}
 	for d := range m.durables {
-		note("subscription "+m.prefix+d.name, m.using(ctx, d.clientID, func(conn *jms.Conn) error {
+		m.remove(ctx, "subscription "+m.prefix+d.name, func(ctx context.Context, conn *jms.Conn) error {
 			s, err := conn.NewSession(ctx, jms.AutoAck)
 			if err != nil {
 				return err
 			}
 			return s.Unsubscribe(ctx, m.prefix+d.name)
-		}))
+		}, m.as(d.clientID)...)
 	}
-	for d := range m.dests {
-		note(d, m.using(ctx, "", func(conn *jms.Conn) error { return conn.DeleteDestination(ctx, d) }))
-	}
-	return leftovers
 }
 
-func (m *machine) using(ctx context.Context, clientID string, f func(*jms.Conn) error) error {
-	conn, err := m.connect(ctx, clientID)
-	if err != nil {
-		return err
+func (t *target) removeSite(ctx context.Context, s *site) {
+	for d := range s.dests {
+		t.remove(ctx, d.String(), func(ctx context.Context, conn *jms.Conn) error { return conn.DeleteDestination(ctx, d) })
 	}
-	return errors.Join(f(conn), conn.Close(ctx))
+}
+
+// remove calls f with a connection of its own, also after ctx has ended, and
+// notes a leftover if that fails.
+func (t *target) remove(ctx context.Context, what string, f func(context.Context, *jms.Conn) error, options ...jms.DialOption) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), t.Timeout)
+	defer cancel()
+	conn, err := t.dial(ctx, options...)
+	if err == nil {
+		err = errors.Join(f(ctx, conn), conn.Close(ctx))
+	}
+	if err != nil && !errors.Is(err, jms.ErrInvalidDestination) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.leftovers = append(t.leftovers, fmt.Sprintf("%s: %v", what, err))
+	}
 }

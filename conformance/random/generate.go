@@ -16,7 +16,7 @@ type generator struct {
 	model *model.Model
 	namer program.Namer
 	ops   program.Program
-	made  []program.Op // the operations that succeeded in making something
+	made  map[program.Kind][]program.Op // the operations that succeeded
 
 	// Each program has only some of the features, so that it goes deep into those.
 	dests                             []program.Destination
@@ -27,7 +27,7 @@ type generator struct {
 }
 
 func generate(seed uint64) program.Program {
-	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), model: model.New(nil), namer: program.Namer{}}
+	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), model: model.New(nil), namer: program.Namer{}, made: map[program.Kind][]program.Op{}}
 	q1, q2 := program.Destination{Name: "q1"}, program.Destination{Name: "q2"}
 	t1, t2 := program.Destination{Name: "t1", Topic: true}, program.Destination{Name: "t2", Topic: true}
 	g.dests = pick(g, [][]program.Destination{{q1}, {q1}, {q1}, {t1}, {t1}, {q1, t1}, {q1, q2}, {t1, t1, t2}}...)
@@ -51,21 +51,23 @@ func pick[T any](g *generator, from ...T) T { return from[g.IntN(len(from))] }
 
 func (g *generator) chance(percent int) bool { return g.IntN(100) < percent }
 
-func (g *generator) add(op program.Op) {
+func (g *generator) add(op program.Op) (succeeded bool) {
 	op = g.namer.Name(op)
 	g.ops = append(g.ops, op)
-	if g.model.Judges(op) && g.model.Play(op).Result == program.OK && op.Name != "" {
-		g.made = append(g.made, op)
+	if !g.model.Judges(op) || g.model.Play(op).Result != program.OK {
+		return false
 	}
+	g.made[op.Kind] = append(g.made[op.Kind], op)
+	return true
 }
 
-// all lists what operations of a kind have made.
-func (g *generator) all(kind program.Kind) []program.Op {
-	return slices.DeleteFunc(slices.Clone(g.made), func(op program.Op) bool { return op.Kind != kind })
+// maker finds the operation of a kind that made the named thing.
+func (g *generator) maker(kind program.Kind, name string) program.Op {
+	return g.made[kind][slices.IndexFunc(g.made[kind], func(op program.Op) bool { return op.Name == name })]
 }
 
 func (g *generator) open(kind program.Kind) []program.Op {
-	return slices.DeleteFunc(g.all(kind), func(op program.Op) bool { return !g.model.IsOpen(op.Name) })
+	return slices.DeleteFunc(slices.Clone(g.made[kind]), func(op program.Op) bool { return !g.model.IsOpen(op.Name) })
 }
 
 // some picks an open connection, session or consumer, and now and then a closed one.
@@ -74,7 +76,7 @@ func (g *generator) some(kind program.Kind) program.Op {
 		g.create(kind)
 	}
 	if g.chance(3) {
-		return pick(g, g.all(kind)...)
+		return pick(g, g.made[kind]...)
 	}
 	return pick(g, g.open(kind)...)
 }
@@ -123,6 +125,7 @@ func (g *generator) next() {
 		{1, on(pick(g, program.Commit, program.Rollback, program.Recover), program.NewSession)},
 		{when(!g.dests[0].Topic, 4), g.browse},
 		{when(g.durable && g.hasTopic(), 4), g.unsubscribe},
+		{when(g.durable && g.hasTopic(), 8), g.reopen},
 		{when(g.expiry, 3), func() { g.add(program.Op{Kind: program.Outlive}) }},
 		{when(g.pauses, 5), on(pick(g, program.Stop, program.Start, program.Start), program.Connect)},
 	}
@@ -158,7 +161,7 @@ func (g *generator) consumer() {
 			op.Subscription = g.subscriptionName()
 		}
 		// Returning to a subscription is rare unless it is meant.
-		if earlier := g.all(program.NewConsumer); len(earlier) > 0 && g.chance(45) {
+		if earlier := g.made[program.NewConsumer]; len(earlier) > 0 && g.chance(45) {
 			op = pick(g, earlier...)
 		}
 	}
@@ -166,9 +169,31 @@ func (g *generator) consumer() {
 	g.add(op)
 }
 
+// reopen closes a consumer, lets a backlog build and comes back, perhaps with
+// another definition.
+func (g *generator) reopen() {
+	op := g.some(program.NewConsumer)
+	g.add(program.Op{Kind: program.Close, On: op.Name})
+	g.sends()
+	switch g.IntN(6) {
+	case 0:
+		op.Selector = program.Selector(g.IntN(program.Selectors))
+	case 1:
+		op.NoLocal = op.Dest.Topic && !op.Shared && !op.NoLocal
+	case 2:
+		if other := pick(g, g.dests...); other.Topic == op.Dest.Topic {
+			op.Dest = other
+		}
+	}
+	if !g.model.IsOpen(op.On) || g.chance(30) {
+		op.On = g.some(program.NewSession).Name
+	}
+	g.add(op)
+}
+
 func (g *generator) sends() {
 	session, dest := g.some(program.NewSession), pick(g, g.dests...)
-	if dest.Topic && len(g.all(program.NewConsumer)) == 0 {
+	if dest.Topic && len(g.made[program.NewConsumer]) == 0 {
 		g.consumer()
 	}
 	for range pick(g, 1, 1, 2, 3, 5) {
@@ -194,9 +219,7 @@ func (g *generator) sends() {
 func (g *generator) receives() {
 	consumer := g.some(program.NewConsumer).Name
 	for range pick(g, 1, 1, 2, 3) {
-		made := len(g.made)
-		g.add(program.Op{Kind: program.Receive, On: consumer, Wait: g.chance(40)})
-		if len(g.made) == made {
+		if !g.add(program.Op{Kind: program.Receive, On: consumer, Wait: g.chance(40)}) {
 			return
 		}
 	}
@@ -204,16 +227,13 @@ func (g *generator) receives() {
 
 // settle ends or undoes some work of a session that has received lately.
 func (g *generator) settle() {
-	receipts := g.all(program.Receive)
+	receipts := g.made[program.Receive]
 	if len(receipts) == 0 {
 		g.receives()
 		return
 	}
-	maker := func(name string) program.Op {
-		return g.made[slices.IndexFunc(g.made, func(op program.Op) bool { return op.Name == name })]
-	}
 	receipt := pick(g, receipts[max(0, len(receipts)-4):]...)
-	session := maker(maker(receipt.On).On)
+	session := g.maker(program.NewSession, g.maker(program.NewConsumer, receipt.On).On)
 	switch {
 	case !g.model.IsOpen(session.Name) && g.chance(80):
 	case session.Mode == program.Transacted && g.chance(90):

@@ -17,7 +17,8 @@ import (
 // A machine performs the operations of one program through package jms.
 type machine struct {
 	*target
-	prefix string
+	prefix string // of client ids and subscriptions
+	site   *site
 
 	conns     map[string]*jms.Conn
 	sessions  map[string]*jms.Session
@@ -25,10 +26,7 @@ type machine struct {
 	receipts  map[string]*jms.Message
 	clientIDs map[string]string // by connection and by session
 	lastBrief time.Time         // when the last short-lived message expires
-
-	// What may have to be removed.
-	dests    map[jms.Destination]bool
-	durables map[durable]bool
+	durables  map[durable]bool  // the subscriptions that may have to be removed
 
 	mu     sync.Mutex // guards events
 	events []string
@@ -38,10 +36,9 @@ type durable struct{ clientID, name string }
 
 func newMachine(t *target) *machine {
 	return &machine{
-		target: t, prefix: fmt.Sprintf("%s-%d-", t.prefix, t.runs.Add(1)),
+		target: t, prefix: t.newPrefix(), site: t.takeSite(),
 		conns: map[string]*jms.Conn{}, sessions: map[string]*jms.Session{}, consumers: map[string]*jms.Consumer{},
-		receipts: map[string]*jms.Message{}, clientIDs: map[string]string{},
-		dests: map[jms.Destination]bool{}, durables: map[durable]bool{},
+		receipts: map[string]*jms.Message{}, clientIDs: map[string]string{}, durables: map[durable]bool{},
 	}
 }
 
@@ -57,7 +54,7 @@ func (m *machine) perform(ctx context.Context, op program.Op) program.Step {
 	seen, err := m.call(ctx, op)
 	step.End, step.Result = time.Now(), resultOf(err)
 	if err != nil {
-		step.Error = strings.ReplaceAll(err.Error(), m.prefix, "")
+		step.Error = strings.NewReplacer(m.prefix, "", m.site.prefix, "").Replace(err.Error())
 	}
 	for _, msg := range seen {
 		step.Seen = append(step.Seen, sighting(msg))
@@ -105,7 +102,7 @@ func (m *machine) call(ctx context.Context, op program.Op) (seen []*jms.Message,
 	case program.Receive:
 		return m.receive(ctx, m.consumers[op.On], op)
 	case program.Browse:
-		for msg, err := range session.Browse(ctx, m.destination(op.Dest), op.Selector.String()) {
+		for msg, err := range session.Browse(ctx, m.site.destination(op.Dest), op.Selector.String()) {
 			if err != nil {
 				return nil, err
 			}
@@ -113,7 +110,7 @@ func (m *machine) call(ctx context.Context, op program.Op) (seen []*jms.Message,
 		}
 	case program.Connect:
 		m.clientIDs[op.Name] = op.ClientID
-		m.conns[op.Name], err = m.connect(ctx, op.ClientID)
+		m.conns[op.Name], err = m.dial(ctx, append(m.as(op.ClientID), jms.WithEvents(m.noteEvent))...)
 	case program.NewSession:
 		m.clientIDs[op.Name] = m.clientIDs[op.On]
 		m.sessions[op.Name], err = conn.NewSession(ctx, ackModes[op.Mode])
@@ -143,25 +140,18 @@ func (m *machine) call(ctx context.Context, op program.Op) (seen []*jms.Message,
 	return seen, err
 }
 
-func (m *machine) connect(ctx context.Context, clientID string) (*jms.Conn, error) {
-	options := []jms.DialOption{jms.WithEvents(func(e jms.Event) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.events = append(m.events, e.String())
-	})}
-	if clientID != "" {
-		options = append(options, jms.WithClientID(m.prefix+clientID))
+// as gives the options of a connection with this client id, or with none.
+func (m *machine) as(clientID string) []jms.DialOption {
+	if clientID == "" {
+		return nil
 	}
-	return m.dial(ctx, options...)
+	return []jms.DialOption{jms.WithClientID(m.prefix + clientID)}
 }
 
-func (m *machine) destination(d program.Destination) jms.Destination {
-	dest := jms.Queue(m.prefix + d.Name)
-	if d.Topic {
-		dest = jms.Topic(m.prefix + d.Name)
-	}
-	m.dests[dest] = true
-	return dest
+func (m *machine) noteEvent(e jms.Event) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.events = append(m.events, e.String())
 }
 
 func (m *machine) openConsumer(ctx context.Context, s *jms.Session, op program.Op) (err error) {
@@ -180,7 +170,7 @@ func (m *machine) openConsumer(ctx context.Context, s *jms.Session, op program.O
 	if op.Prefetch != program.Adaptive {
 		options = append(options, jms.WithPrefetch(op.Prefetch))
 	}
-	m.consumers[op.Name], err = s.NewConsumer(ctx, m.destination(op.Dest), options...)
+	m.consumers[op.Name], err = s.NewConsumer(ctx, m.site.destination(op.Dest), options...)
 	if result := resultOf(err); op.Durable && (result == program.OK || result == program.Failed) {
 		m.durables[durable{m.clientIDs[op.On], op.Subscription}] = true
 	}
@@ -200,7 +190,7 @@ func (m *machine) send(ctx context.Context, s *jms.Session, op program.Op) ([]*j
 	if op.NonPersistent {
 		mode = jms.NonPersistent
 	}
-	err := s.Send(ctx, m.destination(op.Dest), msg, jms.WithPriority(op.Priority), jms.WithTTL(op.TTL), jms.WithDeliveryMode(mode))
+	err := s.Send(ctx, m.site.destination(op.Dest), msg, jms.WithPriority(op.Priority), jms.WithTTL(op.TTL), jms.WithDeliveryMode(mode))
 	if err != nil {
 		return nil, err
 	}

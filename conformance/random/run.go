@@ -86,6 +86,13 @@ func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error)
 	}
 	_ = group.Wait() // divergences are not errors
 	report.Divergences = t.explain(ctx, failures)
+	for _, s := range t.idle {
+		group.Go(func() error {
+			t.removeSite(ctx, s)
+			return nil
+		})
+	}
+	_ = group.Wait()
 	report.Leftovers = slices.Sorted(slices.Values(t.leftovers))
 	return report, nil
 }

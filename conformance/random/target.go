@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -22,9 +23,10 @@ type target struct {
 	info     driver.Info
 	declared map[string]model.Declaration
 	prefix   string
-	runs     atomic.Int64
+	prefixes atomic.Int64
 
-	mu        sync.Mutex // guards leftovers
+	mu        sync.Mutex // guards the rest
+	idle      []*site
 	leftovers []string
 }
 
@@ -70,8 +72,4 @@ func (t *target) dial(ctx context.Context, more ...jms.DialOption) (*jms.Conn, e
 	return jms.Dial(ctx, t.URL, options...)
 }
 
-func (t *target) noteLeftovers(leftovers []string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.leftovers = append(t.leftovers, leftovers...)
-}
+func (t *target) newPrefix() string { return fmt.Sprintf("%s-%d-", t.prefix, t.prefixes.Add(1)) }

@@ -30,7 +30,8 @@ func (t *target) try(ctx context.Context, p program.Program) *trial {
 		}
 	}
 	tr.drain(ctx)
-	t.noteLeftovers(tr.machine.cleanUp(ctx))
+	tr.machine.cleanUp(ctx)
+	t.leaveSite(ctx, tr.machine.site, tr.violation == nil && ctx.Err() == nil)
 	tr.events = tr.machine.events
 	tr.machine, tr.model = nil, nil
 	return tr

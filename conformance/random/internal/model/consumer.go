@@ -12,12 +12,13 @@ type consumer struct {
 	store    *store
 	selector program.Selector // on a queue; a subscription selects as it collects
 	prefetch int
+	opened   int
 	fetching int // since when it may fetch ahead, or zero
 	closed   bool
 }
 
 func (m *Model) openConsumer(s *session, op program.Op) {
-	k := &consumer{session: s, prefetch: op.Prefetch}
+	k := &consumer{session: s, prefetch: op.Prefetch, opened: m.tick()}
 	if op.Dest.Topic {
 		k.store = m.subscribe(s.conn, op)
 	} else {
@@ -27,27 +28,47 @@ func (m *Model) openConsumer(s *session, op program.Op) {
 		for _, e := range k.store.in(handed) {
 			e.holder = k
 		}
+		m.release(k.store.consumers)
 	}
 	if k.prefetch > 0 {
-		k.fetching = m.tick()
+		k.fetching = k.opened
 	}
 	m.consumers[op.Name] = k
 	s.consumers, k.store.consumers = append(s.consumers, k), append(k.store.consumers, k)
 }
 
-func (m *Model) closeConsumer(k *consumer) {
-	if k.closed {
+// release frees all that the closed ones among the consumers hold, except what
+// their session has yet to settle.
+func (m *Model) release(consumers []*consumer) {
+	closed := slices.DeleteFunc(slices.Clone(consumers), func(k *consumer) bool { return !k.closed || m.keeps(k) })
+	for _, k := range closed {
+		m.giveBack(k)
+	}
+	for _, k := range closed {
+		m.detach(k)
+	}
+	m.endUnused()
+}
+
+// keeps reports whether a closed consumer may still keep what it has fetched:
+// the weaker form of ack.client.consumer-closed.
+func (m *Model) keeps(k *consumer) bool {
+	return m.declared["ack.client.consumer-closed"] == Differs &&
+		slices.ContainsFunc(k.store.in(handed), func(e *entry) bool { return e.holder == k })
+}
+
+// detach frees what the consumer may have fetched ahead.
+func (m *Model) detach(k *consumer) {
+	if !slices.Contains(k.store.consumers, k) {
 		return
 	}
-	m.giveBack(k)
 	now := m.tick()
 	for _, e := range k.store.in(waiting) {
-		if e.returned != m.step && k.mayHold(e) {
+		if own := e.returned == m.step && e.holder == k; !own && k.mayHold(e) {
 			e.among, e.latest = nil, now
 			e.mayFlag = e.mayFlag || m.declared["redeliver.unseen"] == Differs
 		}
 	}
-	k.closed = true
 	k.store.consumers = slices.DeleteFunc(k.store.consumers, func(other *consumer) bool { return other == k })
 }
 
@@ -76,12 +97,18 @@ func (k *consumer) rivals(e *entry) (rivals []*consumer) {
 	return rivals
 }
 
-// precedes gives the row by which a broker must deliver a before b, if any.
-func (m *Model) precedes(a, b *entry) (row string) {
+// inspected reports whether another consumer may have a waiting entry for a
+// moment, to test it against its selector: the weaker form of order.subset.
+func (k *consumer) inspected(e *entry) bool {
+	return e.unordered && slices.ContainsFunc(k.store.consumers, func(other *consumer) bool { return other != k && other.selector != 0 })
+}
+
+// precedes gives the row by which the broker must give the consumer a before b, if any.
+func (k *consumer) precedes(m *Model, a, b *entry) (row string) {
 	switch {
 	case a.unordered || b.unordered:
 	case a.Priority != b.Priority:
-		if a.Priority > b.Priority && m.declared["priority.backlog"] == Holds {
+		if a.Priority > b.Priority && a.latest < k.opened && m.declared["priority.backlog"] == Holds {
 			return "priority.backlog"
 		}
 	case a.sent >= b.sent || a.NonPersistent != b.NonPersistent:
@@ -95,15 +122,14 @@ func (m *Model) precedes(a, b *entry) (row string) {
 
 // overtakes reports whether the consumer may have fetched b while a was not free.
 func (k *consumer) overtakes(b, a *entry) bool {
-	together := a.returned != 0 && a.returned == b.returned && a.Priority != b.Priority
-	return k.fetching != 0 && k.fetching < a.latest && (b.earliest < a.latest || together)
+	return k.fetching != 0 && max(k.fetching, b.earliest) < a.latest
 }
 
 // passed lists the waiting entries that the consumer would have got in place of
 // e, or of nothing if e is nil, unless another consumer has fetched them.
 func (k *consumer) passed(m *Model, e *entry, s program.Step) (entries []*entry) {
 	for _, a := range k.store.in(waiting) {
-		if a.alive(s) && k.mayGet(a) && (e == nil || m.precedes(a, e) != "" && !k.overtakes(e, a)) {
+		if a.alive(s) && k.mayGet(a) && (e == nil || k.precedes(m, a, e) != "" && !k.overtakes(e, a)) {
 			entries = append(entries, a)
 		}
 	}
@@ -122,7 +148,7 @@ func (k *consumer) owed(m *Model, e *entry, s program.Step) *entry {
 		}
 	}
 	for _, a := range k.passed(m, e, s) {
-		if len(k.rivals(a)) == 0 {
+		if len(k.rivals(a)) == 0 && (s.Wait || !k.inspected(a)) {
 			return a
 		}
 	}

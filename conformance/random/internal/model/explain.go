@@ -80,6 +80,6 @@ func (m *Model) objection(k *consumer, name string, s program.Step) (row, why st
 		if first.state == recovered {
 			return "recover.order", "ahead of " + first.name
 		}
-		return m.precedes(first, e), "ahead of " + first.name
+		return k.precedes(m, first, e), "ahead of " + first.name
 	}
 }

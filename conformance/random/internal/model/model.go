@@ -69,12 +69,10 @@ func (m *Model) Judges(op program.Op) bool {
 		// The lone acknowledgement of a delivery that recovery has superseded.
 		return r != nil && (r.consumer.session.mode != program.Individual || !r.recovered)
 	}
-	for row, d := range m.declared {
-		if op.Shared && d == Differs && strings.HasPrefix(row, "shared.") {
-			return false
-		}
+	if op.On != "" && !slices.Contains(m.made, op.On) {
+		return false
 	}
-	return op.On == "" || slices.Contains(m.made, op.On)
+	return op.Kind != program.NewConsumer || !m.waived(m.sessions[op.On].conn, op)
 }
 
 // A verdict lists the results that a call may have, and the row behind them.

@@ -11,7 +11,7 @@ import (
 // a message, however long it takes.
 func (m *Model) Certain(name string, now time.Time) bool {
 	k := m.consumers[name]
-	ever := program.Step{Began: now, End: now.Add(program.Long / 2)}
+	ever := program.Step{Op: program.Op{Wait: true}, Began: now, End: now.Add(program.Long / 2)}
 	return !k.closed && !k.session.conn.stopped && k.owed(m, nil, ever) != nil
 }
 
@@ -117,14 +117,19 @@ func (m *Model) browse(s program.Step) *Violation {
 		shown := *e
 		view.entries = append(view.entries, &shown)
 	}
-	k := &consumer{session: &session{conn: &conn{}}, store: &view, selector: s.Selector}
+	k := &consumer{session: &session{conn: &conn{}}, store: &view, selector: s.Selector, opened: m.tick()}
 	for _, got := range s.Seen {
+		held := func(e *entry) bool { return e.name == got.Name && (e.state == handed || e.state == recovered) }
+		if i := slices.IndexFunc(view.entries, held); i >= 0 && m.declared["browse.lists"] == Differs {
+			view.entries[i].state = acknowledged // shown once
+			continue
+		}
 		e, v := m.identify(k, got, s)
 		if v != nil {
 			return violation("browse.lists", "%s", v.Reason)
 		}
 		k.concede(m, e, s)
-		e.state = handed
+		e.state = acknowledged
 	}
 	if e := k.owed(m, nil, s); e != nil {
 		return violation("browse.lists", "%s is missing", e.name)

@@ -77,7 +77,7 @@ func (m *Model) settle(s *session, covers func(*receipt) bool) {
 		}
 	}
 	s.unsettled = slices.DeleteFunc(s.unsettled, covers)
-	m.endUnused()
+	m.release(s.consumers)
 }
 
 func (m *Model) commit(s *session) {
@@ -95,34 +95,28 @@ func (m *Model) recover(s *session) {
 		r.recovered, r.state = true, recovered
 	}
 	s.unsettled, s.unsent = nil, nil
-	for _, k := range s.consumers {
-		if k.closed {
-			m.giveBack(k)
-		}
-	}
-	m.endUnused()
+	m.release(s.consumers)
 }
 
+// close does not say in which order the parts of a connection or session close:
+// one consumer may yet fetch what another gives back.
 func (m *Model) close(name string) {
-	if c := m.conns[name]; c != nil {
-		c.closed = true
-		for _, s := range c.sessions {
-			m.closeSession(s)
-		}
+	var sessions []*session
+	var consumers []*consumer
+	switch c, s := m.conns[name], m.sessions[name]; {
+	case c != nil:
+		c.closed, sessions = true, c.sessions
+	case s != nil:
+		sessions = []*session{s}
+	default:
+		consumers = []*consumer{m.consumers[name]}
 	}
-	if s := m.sessions[name]; s != nil {
-		m.closeSession(s)
+	for _, s := range sessions {
+		s.closed, consumers = true, append(consumers, s.consumers...)
+		m.recover(s)
 	}
-	if k := m.consumers[name]; k != nil {
-		m.closeConsumer(k)
+	for _, k := range consumers {
+		k.closed = true
 	}
-	m.endUnused()
-}
-
-func (m *Model) closeSession(s *session) {
-	s.closed = true
-	m.recover(s)
-	for _, k := range s.consumers {
-		m.closeConsumer(k)
-	}
+	m.release(consumers)
 }

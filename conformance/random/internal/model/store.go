@@ -36,7 +36,7 @@ type store struct {
 	source    program.Source // of a subscription
 	owner     *conn          // the connection that made the subscription
 	entries   []*entry       // in the order of arrival
-	consumers []*consumer    // the open ones
+	consumers []*consumer    // those that may fetch or keep its waiting messages
 }
 
 type state int

@@ -26,10 +26,22 @@ func (st *store) inUse() bool { return len(st.consumers) > 0 || len(st.in(handed
 
 // leftTo reports whether the session's own unsettled messages are all that occupies it.
 func (st *store) leftTo(s *session) bool {
-	return len(st.consumers) == 0 && !slices.ContainsFunc(st.in(handed), func(e *entry) bool { return e.holder.session != s })
+	return !slices.ContainsFunc(st.consumers, func(k *consumer) bool { return !k.closed }) &&
+		!slices.ContainsFunc(st.in(handed), func(e *entry) bool { return e.holder.session != s })
 }
 
 func (c *conn) lacksClientID(op program.Op) bool { return op.Durable && !op.Shared && c.clientID == "" }
+
+// waived reports whether a weaker guarantee leaves open what this new consumer gets.
+func (m *Model) waived(c *conn, op program.Op) bool {
+	for _, row := range []string{"shared.once", "shared.identity", "shared.lifetime", "shared.durable", "shared.mismatch"} {
+		if op.Shared && m.declared[row] == Differs {
+			return true
+		}
+	}
+	st := m.subscription(c, op.Subscription, op.Durable)
+	return st != nil && st.source.Shared != op.Shared && !st.inUse() && m.declared["shared.name-clash"] == Differs
+}
 
 func (m *Model) expectConsumer(s *session, op program.Op) verdict {
 	st := m.subscription(s.conn, op.Subscription, op.Durable)

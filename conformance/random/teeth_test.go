@@ -1,0 +1,113 @@
+package random_test
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/polyjms/polyjms/conformance/internal/broken"
+	"github.com/polyjms/polyjms/conformance/random"
+	"github.com/polyjms/polyjms/drivers/mem"
+)
+
+// outOfReach names the broken drivers that no program can expose, and what it would take.
+var outOfReach = map[string]string{
+	"forgets that a reply destination is temporary": "a temporary destination",
+	"takes a send to an ended temporary":            "a temporary destination",
+	"fails a commit for a gone requester":           "a temporary destination",
+	"takes empty text for no body":                  "an empty body",
+	"truncates large bodies":                        "a large body",
+	"commits at most 1,000 sends":                   "a long transaction",
+	"takes a slash for a dot":                       "an unusual name",
+	"delivers delayed early":                        "a delivery delay",
+	"confirms early":                                "a stalled connection",
+	"makes a round trip for each send":              "a stalled connection",
+}
+
+// runOn runs programs on a clock that jumps ahead whenever everything is blocked.
+func runOn(t *testing.T, w broken.Twist, seed uint64, programs int) (report *random.Report) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		var err error
+		if report, err = random.Run(t.Context(), w.On(mem.New()), random.Options{Programs: programs, Seed: seed}); err != nil {
+			t.Fatal(err)
+		}
+	})
+	return report
+}
+
+// catch returns the divergence of the first program that has one.
+func catch(t *testing.T, w broken.Twist) random.Divergence {
+	t.Helper()
+	const patience = 300
+	for seed := range uint64(patience) {
+		if report := runOn(t, w, seed, 1); len(report.Divergences) > 0 {
+			return report.Divergences[0]
+		}
+	}
+	t.Fatalf("%d programs found nothing", patience)
+	return random.Divergence{}
+}
+
+func TestBrokenDriversAreCaughtAndShrunk(t *testing.T) {
+	tried := map[string]bool{}
+	for _, fault := range broken.Faults() {
+		if tried[fault.Name] {
+			continue
+		}
+		tried[fault.Name] = true
+		if needs := outOfReach[fault.Name]; needs != "" {
+			t.Logf("out of reach: %q needs %s", fault.Name, needs)
+			continue
+		}
+		t.Run(fault.Name, func(t *testing.T) {
+			d, length := catch(t, fault.Twist), 0
+			t.Log(d)
+			for _, c := range d.Calls {
+				if !c.Drain {
+					length++
+				}
+			}
+			// A generated program has 25 calls or more.
+			if !d.Minimal || length > 12 {
+				t.Errorf("shrunk to %d calls; minimal: %v", length, d.Minimal)
+			}
+		})
+	}
+	for name := range outOfReach {
+		if !tried[name] {
+			t.Errorf("there is no broken driver that %s", name)
+		}
+	}
+}
+
+func TestDivergenceReadsAsAProgram(t *testing.T) {
+	_, got, _ := strings.Cut(catch(t, broken.Duplicates).String(), ": ")
+	const want = `queue.removed: got m1, which was acknowledged; want no message
+    c1 = connect()
+    s1 = c1.session(auto)
+    k1 = s1.consumer(topic:t1, prefetch=0)
+    m1 = s1.send(topic:t1)
+    // the final drain
+    c1.start()
+    r1 = k1.tryReceive()         -> m1
+    r2 = k1.tryReceive()         -> m1`
+	if got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func TestOnlyDeclaredDifferencesAreAllowed(t *testing.T) {
+	t.Run("what is declared", func(t *testing.T) {
+		passes(t, runOn(t, broken.FlagsUnseen.Differing("redeliver.unseen"), 0, 60), 60)
+	})
+	for name, w := range map[string]broken.Twist{
+		"another row":            broken.FlagsUnseen.Differing("browse.harmless"),
+		"more than flagging":     broken.DropsUnseen.Differing("redeliver.unseen"),
+		"flagging everything":    broken.AlwaysFlags.Differing("redeliver.unseen", "browse.harmless", "selector.queue"),
+		"more than reordering":   broken.Duplicates.Differing("priority.backlog", "order.subset"),
+		"unsupported but usable": broken.Twist{}.Refusing("shared.once"),
+	} {
+		t.Run(name, func(t *testing.T) { catch(t, w) })
+	}
+}
