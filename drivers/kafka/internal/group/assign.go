@@ -15,6 +15,9 @@ import (
 // assignor into a group, so other rules need another name.
 const assignor = "polyjms-1"
 
+// partitionLimit keeps a member's bid from making the leader deal out partitions without end.
+const partitionLimit = 1_000_000
+
 // A bid is what a member tells the leader. It travels as the user data of a
 // standard subscription, which lag tools and the broker's retention read.
 type bid struct {
@@ -104,7 +107,7 @@ func lead(subscriptions map[string][]byte) (map[string][]byte, error) {
 	for id, raw := range subscriptions {
 		var s consumer.Subscription
 		var b bid
-		if protocol.Unmarshal(raw, 0, &s) != nil || len(s.Topics) != 1 || json.Unmarshal(s.UserData, &b) != nil {
+		if protocol.Unmarshal(raw, 0, &s) != nil || len(s.Topics) != 1 || json.Unmarshal(s.UserData, &b) != nil || b.Partitions > partitionLimit {
 			return nil, fmt.Errorf("the subscription of member %q is not one of assignor %s", id, assignor)
 		}
 		b.Topic = s.Topics[0]
