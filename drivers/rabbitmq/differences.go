@@ -8,6 +8,7 @@ func differences(c Config) []driver.Difference {
 		{Row: "selector.queue", Reason: "RabbitMQ cannot filter a queue, so the client takes messages to test them, and those that it returns are flagged as redelivered."},
 		{Row: "browse.harmless", Reason: "RabbitMQ shows a message only by delivering it, so a browsed message comes back flagged as redelivered."},
 		{Row: "order.subset", Reason: "While one client holds messages to test them against its selector, RabbitMQ gives later ones to the others."},
+		{Row: "restart.atomic", Reason: "RabbitMQ hands a commit's sends and acknowledgements to their queues one by one, and each queue stores its own."},
 		{Row: "delay.topic", Reason: "RabbitMQ routes a delayed message when it is due, so subscriptions made during the delay get it too."},
 	}
 	if c.QueueType == Quorum {

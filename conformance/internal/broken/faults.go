@@ -171,6 +171,7 @@ func Faults() []Fault {
 			},
 		}},
 		{"stores nothing", "restart.persistent", "still waiting", Volatile},
+		{"stores nothing", "restart.atomic", "still waiting", Volatile},
 		{"stores nothing", "restart.durable", "still waiting", Volatile},
 		{"takes a slash for a dot", "name.literal", "received", Twist{
 			Outgoing: func(m *message) { m.Destination.Name = strings.ReplaceAll(m.Destination.Name, "/", ".") },

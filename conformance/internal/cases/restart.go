@@ -1,6 +1,10 @@
 package cases
 
 import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/polyjms/polyjms/conformance/internal/rig"
@@ -55,6 +59,62 @@ var restarts = []Case{{
 				t.Flagged(m)
 			}
 		}
+	},
+}, {
+	ID: "restart.atomic", Restarts: true,
+	Doc:    "A commit that a crash interrupts is applied in full or not at all.",
+	Weaker: "the sends of every commit that returned nil survive, but any part of the interrupted one may be applied",
+	Run: func(t *rig.T) {
+		left, right := t.Queue(), t.Queue()
+		t.Left(left)
+		t.Left(right)
+		q, tx := established(t), t.Session(jms.Transacted)
+		t.Put(q, "0")
+		// Move n takes n from q, copies it to both sides, and puts n+1 on q.
+		c, moved := tx.Consumer(q), []string(nil)
+		move := func(ctx context.Context) error {
+			m, err := c.Receive(ctx)
+			if err != nil {
+				return err
+			}
+			next := text(strconv.Itoa(len(moved) + 1))
+			if err := errors.Join(tx.Send(ctx, left, m), tx.Send(ctx, q, next), tx.Send(ctx, right, m), tx.Commit(ctx)); err != nil {
+				return err
+			}
+			moved = append(moved, rig.TextOf(m))
+			return nil
+		}
+		t.Do(move)
+		moves := t.Begin("moving", func(ctx context.Context) (err error) {
+			for ; err == nil; err = move(ctx) {
+				time.Sleep(time.Duration(len(moved)) * 10 * time.Microsecond) // so that a late crash finds few
+			}
+			return err
+		})
+		t.Restart()
+		_ = moves.Result() // the crash has ended them
+		last := strconv.Itoa(len(moved))
+		applied := func(side jms.Destination) bool {
+			c := t.Consumer(side)
+			got := append(c.Until(moved...), c.Rest()...)
+			if len(got) == len(moved) {
+				return false
+			}
+			t.AnyOrder(got, append(slices.Clip(moved), last)...)
+			return true
+		}
+		onLeft, onRight := applied(left), applied(right)
+		if t.Differs() {
+			return
+		}
+		t.Check(onLeft == onRight, "the interrupted commit reached one of its two queues")
+		want, other := last, strconv.Itoa(len(moved)+1)
+		if onLeft {
+			want, other = other, want
+		}
+		c = t.Consumer(q)
+		got := rig.Texts(append(c.Until(want), c.Rest()...))
+		t.Check(!slices.Contains(got, other), "the interrupted commit was applied in part: both %s and %s are on its queue", want, other)
 	},
 }, {
 	ID: "restart.durable", Restarts: true,
