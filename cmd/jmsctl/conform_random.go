@@ -26,7 +26,7 @@ func addRandomFlags(cmd *cobra.Command, f *conformFlags) {
 	cmd.RunE = func(cmd *cobra.Command, urls []string) error {
 		switch {
 		case !flags.Changed("random") && flags.Changed("seed"):
-			return usagef("--seed needs --random")
+			return usagef("--seed needs --random or --chaos")
 		case !flags.Changed("random"):
 			return otherwise(cmd, urls)
 		case o.Programs < 1:

@@ -137,7 +137,9 @@ func newRun(b conformance.Backend, o Options) *run {
 func (r *run) probe(ctx context.Context, report *Report) error {
 	ctx, cancel := context.WithTimeout(ctx, r.env.Timeout)
 	defer cancel()
-	conn, err := r.env.Connect(ctx, rig.NoReconnect())
+	wire := r.env.NewWire()
+	defer wire.Close()
+	conn, err := wire.Connect(ctx, rig.NoReconnect())
 	if err != nil {
 		return err
 	}
@@ -148,8 +150,11 @@ func (r *run) probe(ctx context.Context, report *Report) error {
 			r.differs = append(r.differs, d.Row)
 		}
 	}
-	if conn.ClientID() != "" {
+	switch {
+	case conn.ClientID() != "":
 		err = errors.New("remove the client id: the run opens many connections")
+	case wire.Bypassed():
+		err = errors.New("the driver opened no socket that could be disturbed; an in-process one needs Backend.NewLink")
 	}
 	return errors.Join(err, conn.Close(ctx))
 }

@@ -26,6 +26,13 @@ func (w *Wire) Connect(ctx context.Context, opts ...jms.DialOption) (*jms.Conn, 
 	return w.env.connect(ctx, w.route, opts)
 }
 
+// Bypassed reports whether a connection that is open goes round the wire, so that
+// no fault would reach it.
+func (w *Wire) Bypassed() bool {
+	_, network := w.line.(*relay)
+	return network && w.line.Sent() == 0
+}
+
 // HoldAnswers lets nothing come back from the broker until the next Cut, which
 // loses it. An in-process link has no such state, and goes on working.
 func (w *Wire) HoldAnswers() {

@@ -1,0 +1,122 @@
+package chaos_test
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/polyjms/polyjms/conformance"
+	"github.com/polyjms/polyjms/conformance/chaos"
+	"github.com/polyjms/polyjms/conformance/internal/broken"
+	_ "github.com/polyjms/polyjms/drivers/all"
+	"github.com/polyjms/polyjms/drivers/mem"
+	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func passes(t *testing.T, b conformance.Backend, o chaos.Options) *chaos.Report {
+	t.Helper()
+	r, err := chaos.Run(t.Context(), b, o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Logf("\n%v", r)
+	switch {
+	case !r.Passed():
+		t.Fatal("the run failed")
+	case r.Account.Confirmed < o.Messages || r.Cuts < o.Cuts || r.Crashes != o.Crashes || r.ShortStalls == 0 || r.LongStalls == 0 || r.Seconds < o.Duration.Seconds():
+		t.Errorf("the run fell short of %+v", o)
+	case r.Account.Moved == 0 || r.Account.Redelivered == 0:
+		t.Error("the faults hit no traffic")
+	case len(r.Leftovers) > 0:
+		t.Errorf("not removed: %q", r.Leftovers)
+	}
+	return r
+}
+
+func TestMem(t *testing.T) {
+	const heartbeat = 20 * time.Millisecond
+	for name, o := range map[string]chaos.Options{
+		"duration": {Duration: time.Second},
+		"messages": {Messages: 5000},
+		"faults":   {Cuts: 100, Crashes: 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				o.Heartbeat = heartbeat
+				if r := passes(t, broken.Twist{}.On(mem.New()), o); len(r.Account.Findings) > 0 {
+					t.Error("mem declares no difference")
+				}
+			})
+		})
+	}
+}
+
+// The brokers run side by side, since each spends most of its time waiting.
+func TestBrokers(t *testing.T) {
+	for name, query := range map[string]string{"artemis": "", "rabbitmq": "", "kafka": "?lease=2s&transactionTimeout=5s"} {
+		t.Run(name, func(t *testing.T) {
+			b := conformance.Backend{URL: brokertest.URL(t, name) + query}
+			t.Parallel()
+			o := chaos.Options{Messages: 2000, Cuts: 10, Seed: 1, Heartbeat: 500 * time.Millisecond}
+			if brokertest.CanCrash() {
+				b.Restart, o.Crashes = func(ctx context.Context) error { return brokertest.Crash(ctx, name) }, 1
+			}
+			passes(t, b, o)
+		})
+	}
+}
+
+func TestInterruptRemovesTheQueues(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var used, removed sync.Map
+		b := broken.Twist{
+			Outgoing: func(m *driver.Message) { used.Store(m.Destination.Name, true) },
+			Remove: func(ctx context.Context, c driver.Conn, d driver.Destination) error {
+				removed.Store(d.Name, true)
+				return c.Delete(ctx, d)
+			},
+		}.On(mem.New())
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		r, err := chaos.Run(ctx, b, chaos.Options{Duration: time.Minute})
+		if err != nil || r.Passed() || r.Account != nil || len(r.Problems) != 1 {
+			t.Fatalf("got %v and\n%v", err, r)
+		}
+		queues := 0
+		for name := range used.Range {
+			queues++
+			if _, ok := removed.Load(name); !ok {
+				t.Errorf("%v was not removed", name)
+			}
+		}
+		if queues != 3 {
+			t.Errorf("%d queues were used", queues)
+		}
+	})
+}
+
+func TestUnusableBackends(t *testing.T) {
+	for says, c := range map[string]struct {
+		b conformance.Backend
+		o chaos.Options
+	}{
+		"either a URL or a Connector": {},
+		"negative":                    {conformance.Backend{URL: "mem://"}, chaos.Options{Cuts: -1}},
+		"at most":                     {conformance.Backend{URL: "mem://"}, chaos.Options{Messages: chaos.MaxMessages + 1}},
+		"Restart":                     {conformance.Backend{URL: "mem://"}, chaos.Options{Crashes: 1}},
+		"remove the client id":        {b: conformance.Backend{URL: "mem://?clientID=a"}},
+		"no socket":                   {b: conformance.Backend{Connector: mem.New()}},
+	} {
+		if _, err := chaos.Run(t.Context(), c.b, c.o); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("got %v, want an error that says %q", err, says)
+		}
+	}
+}
