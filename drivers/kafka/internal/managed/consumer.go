@@ -24,6 +24,7 @@ type Consumer struct {
 	// Guarded by the log's lock.
 	credit   int
 	draining bool // the credit ends when nothing is free
+	stopped  bool // since the last Grant
 	lastTag  driver.Tag
 	held     map[driver.Tag]claims.Span
 }
@@ -33,6 +34,7 @@ func (c *Consumer) Grant(n int) {
 	c.log.mu.Lock()
 	defer c.log.mu.Unlock()
 	c.credit += n
+	c.view.resuming, c.stopped = c.view.resuming || c.stopped, false
 	c.view.wake()
 }
 
@@ -79,6 +81,9 @@ func (c *Consumer) cancelCredit() int {
 // Stop implements [driver.Consumer].
 func (c *Consumer) Stop(ctx context.Context) error {
 	round := c.cancelCredit()
+	c.log.mu.Lock()
+	c.stopped = true
+	c.log.mu.Unlock()
 	if c.log.mu.Await(ctx, c.log.life, func() bool { return round%2 == 0 || c.view.rounds > round }) != nil {
 		return ctx.Err() // a failed log holds nothing back
 	}

@@ -63,10 +63,11 @@ func (l *Log) enter(ctx context.Context, src driver.Source, subscription string)
 		return nil, 0, fmt.Errorf("%w: the subscription was deleted meanwhile", driver.ErrIllegalState)
 	}
 	if l.views[key] == nil {
-		l.startView(&view{key: key, match: src.Match, ledger: book, group: group, private: private}, end)
+		l.startView(&view{key: key, match: src.Match, ledger: book, group: group, private: private})
 	}
 	v := l.views[key]
 	v.users++
+	v.await(end)
 	return v, end, nil
 }
 

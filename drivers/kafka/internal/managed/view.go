@@ -21,7 +21,7 @@ const (
 	// grace is how long messages are left to the owners ahead in the line.
 	grace = 100 * time.Millisecond
 
-	// settling is how long a new view waits for transactions that were open, or
+	// settling is how long a new consumer waits for transactions that were open, or
 	// had no markers yet, before it chooses among the messages that it knows.
 	settling = 500 * time.Millisecond
 
@@ -57,13 +57,14 @@ type view struct {
 	rounds    int   // claims begun plus claims finished, so odd during one
 	waiting   bool  // the view has asked to be in the line
 	deferring time.Time
-	awaited   int64 // the end of the data when the view began
+	awaited   int64 // the end of the data when a consumer last began
 	began     time.Time
+	resuming  bool // a consumer that was stopped has credit again, so awaited is out of date
 }
 
 // startView is called with the log locked.
-func (l *Log) startView(v *view, dataEnd int64) {
-	v.log, v.awaited, v.began = l, dataEnd, time.Now()
+func (l *Log) startView(v *view) {
+	v.log = l
 	v.next = v.group.Floor()
 	v.void = v.next
 	v.me.Owner = v.ledger.Owner()
@@ -85,6 +86,25 @@ func (l *Log) startView(v *view, dataEnd int64) {
 		l.running--
 		l.mu.Broadcast()
 	})
+}
+
+// await makes the view read up to dataEnd before it chooses again, so that a
+// backlog comes by priority. The caller holds the lock.
+func (v *view) await(dataEnd int64) {
+	if dataEnd > v.awaited {
+		v.awaited, v.began = dataEnd, time.Now()
+	}
+}
+
+func (v *view) resume(ctx context.Context) error {
+	end, err := v.log.dataEnd(ctx)
+	if err != nil {
+		return err
+	}
+	v.log.mu.Lock()
+	defer v.log.mu.Unlock()
+	v.await(end)
+	return nil
 }
 
 func (v *view) wake() {
@@ -112,15 +132,18 @@ func (v *view) run(ctx context.Context) error {
 			v.next = unsettled
 			l.mu.Broadcast()
 		}
-		from, behind := v.next, v.next < l.position
+		from, behind, resuming := v.next, v.next < l.position, v.resuming
+		v.resuming = false
 		var p plan
-		if !behind {
+		if !behind && !resuming {
 			p = v.plan(time.Now())
 		}
 		l.mu.Unlock()
 
 		var err error
 		switch {
+		case resuming:
+			err = v.resume(ctx)
 		case behind:
 			_, err = l.read(ctx, v.fetcher, from, v)
 		case p.command.Op != "":
