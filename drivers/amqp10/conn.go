@@ -41,6 +41,8 @@ func connect(ctx context.Context, addr string, config Config, o driver.Options) 
 	if err != nil {
 		return nil, err
 	}
+	socket, stopProbing := probeForTLS(ctx, socket, addr, o)
+	defer stopProbing()
 	c := &conn{
 		addr: addr, config: config, options: o, containerID: cmp.Or(o.ClientID, "polyjms-"+rand.Text()),
 		temporaries: map[driver.Destination]*adapter.Sender{}, shared: map[string]bool{},
