@@ -91,6 +91,7 @@ func (o Options) Dial(ctx context.Context, addr string) (net.Conn, error) {
 // FirstHost calls connect for one host after another, and returns the first
 // connection made. Each host gets an equal share of the time that ctx has left,
 // so that a silent one does not hide the others. A host with no port gets port.
+// The error holds that of each host tried.
 func FirstHost(ctx context.Context, hosts []string, port string, connect func(ctx context.Context, addr string) (Conn, error)) (Conn, error) {
 	if len(hosts) == 0 {
 		return nil, errors.New("no host to connect to")
@@ -105,10 +106,15 @@ func FirstHost(ctx context.Context, hosts []string, port string, connect func(ct
 			return conn, nil
 		}
 		err = fmt.Errorf("%s: %w", addr, err)
-		if len(hosts) == 1 || ctx.Err() != nil || errors.Is(err, ErrInvalidClientID) {
+		if errors.Is(err, ErrInvalidClientID) {
 			return nil, err
 		}
-		failures = multierror.Append(failures, err)
+		if failures = multierror.Append(failures, err); ctx.Err() != nil {
+			break
+		}
+	}
+	if failures.Len() == 1 {
+		return nil, failures.Errors[0]
 	}
 	return nil, failures
 }
