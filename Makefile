@@ -2,13 +2,16 @@
 TESTFLAGS =
 # The brokers that "make test" starts, by default all. Tests that need another are skipped.
 BROKERS =
+# The fuzz tests that "make fuzz" runs, as a pattern for PACKAGE:NAME, and the inputs for each.
+FUZZ = .
+FUZZRUNS = 100000
 
 MODULES = . internal/interop
 
 LINT_VERSION = v2.15.0
 LINT_DIR = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/polyjms/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build test vet lint clean
+.PHONY: build test fuzz vet lint clean
 
 ## build: put jmsctl and devbroker in bin/
 build:
@@ -18,6 +21,10 @@ build:
 test:
 	go build -o bin/ ./cmd/devbroker
 	MODULES='$(MODULES)' BROKERS='$(BROKERS)' .ci/test $(TESTFLAGS)
+
+## fuzz: run each fuzz test under the coverage-guided fuzzer
+fuzz:
+	.ci/fuzz '$(FUZZ)' '$(FUZZRUNS)'
 
 ## vet: run go vet on every module
 vet:

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -181,7 +182,7 @@ func FuzzDecodeMessage(f *testing.F) {
 		line, _ := encodeMessage(m)
 		f.Add(line)
 	}
-	f.Fuzz(func(t *testing.T, line []byte) {
+	fuzz.Run(f, func(t *testing.T, line []byte) {
 		first, err := decodeMessage(line)
 		if err != nil {
 			return

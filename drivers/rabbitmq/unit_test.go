@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -144,7 +145,7 @@ func TestAdopt(t *testing.T) {
 func FuzzAdopt(f *testing.F) {
 	f.Add("'x-max-priority' for queue 'q' in vhost '/': received none but current is the value '3' of type 'byte'")
 	f.Add("'durable' for queue 'q' in vhost '/': received 'true' but current is 'false'")
-	f.Fuzz(func(t *testing.T, text string) {
+	fuzz.Run(f, func(t *testing.T, text string) {
 		d := declaration{args: queueArgs(Classic)}
 		if d.adopt(&amqp.Error{Server: true, Code: 406, Reason: inequivalent + text}) {
 			if err := d.args.Validate(); err != nil {

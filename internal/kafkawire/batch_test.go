@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -56,7 +57,7 @@ func TestSequenceWraps(t *testing.T) {
 
 func FuzzDecodeBatches(f *testing.F) {
 	f.Add(sample(0, "a", ""))
-	f.Fuzz(func(t *testing.T, b []byte) {
+	fuzz.Run(f, func(t *testing.T, b []byte) {
 		if len(b) >= batchHeaderSize {
 			b = sealed(slices.Clone(b))
 		}
@@ -69,7 +70,7 @@ func FuzzDecodeBatches(f *testing.F) {
 
 func FuzzOffsetFetchResponse(f *testing.F) {
 	f.Add([]byte("\x00\x00\x00\x00\x00\x02\x02t\x02\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\x07\xff\xff\xff\xff\x02m\x00\x00\x00\x00\x00\x00\x00"))
-	f.Fuzz(func(t *testing.T, b []byte) {
+	fuzz.Run(f, func(t *testing.T, b []byte) {
 		var res offsetFetchResponse
 		if res.readFlexible(b) == nil && len(res.offsets) > len(b)/20 {
 			t.Fatalf("%d offsets out of %d bytes", len(res.offsets), len(b))

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -155,7 +156,7 @@ func FuzzCompile(f *testing.F) {
 	for _, c := range recordedCases(f)[:100] {
 		f.Add(c.Selector, "a", int64(1))
 	}
-	f.Fuzz(func(t *testing.T, text, s string, n int64) {
+	fuzz.Run(f, func(t *testing.T, text, s string, n int64) {
 		selector, err := Compile(text)
 		if err != nil {
 			if e, ok := errors.AsType[*Error](err); !ok || e.Position < 1 || e.Position > utf8.RuneCountInString(text)+1 {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -121,7 +122,7 @@ func FuzzDecode(f *testing.F) {
 		f.Add([]byte(`{"version":1,"stream":[` + g.json + `]}`))
 		f.Add([]byte(`{"version":1,"map":{"a":` + g.json + `}}`))
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
+	fuzz.Run(f, func(t *testing.T, data []byte) {
 		stable(t, data, DecodeMap, EncodeMap)
 		stable(t, data, DecodeStream, EncodeStream)
 	})
@@ -151,7 +152,7 @@ func FuzzParse(f *testing.F) {
 	for _, g := range golden {
 		f.Add(string(g.typ), g.text)
 	}
-	f.Fuzz(func(t *testing.T, typ, text string) {
+	fuzz.Run(f, func(t *testing.T, typ, text string) {
 		v, err := Parse(Type(typ), text)
 		if err != nil {
 			return

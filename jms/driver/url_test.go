@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -44,7 +45,7 @@ func FuzzURLHidesThePassword(f *testing.F) {
 		f.Add("", around, "[::1]")
 	}
 	const secret = "s3cretXYZ"
-	f.Fuzz(func(t *testing.T, before, after, rest string) {
+	fuzz.Run(f, func(t *testing.T, before, after, rest string) {
 		if strings.Contains(rest, "XYZ") {
 			return
 		}

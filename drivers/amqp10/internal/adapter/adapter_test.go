@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -72,7 +73,7 @@ func FuzzIncoming(f *testing.F) {
 	f.Add(slices.Concat(transfer("a", one, zero, []byte{1}, zero, false, true), transfer("b", one), linkFlow(1, 5, 0, true)))
 	f.Add(slices.Concat(frame(wire.Detach, zero, true, wire.Of(wire.Error, wire.Symbol("c"), "d", wire.Map{})), frame(wire.Detach, one), frame(wire.End)))
 	f.Add(slices.Concat(frame(wire.SASLOutcome, uint8(0)), []byte("AMQP\x00\x01\x00\x00"), frame(wire.Close)))
-	f.Fuzz(func(t *testing.T, b []byte) {
+	fuzz.RunN(f, 20, func(t *testing.T, b []byte) {
 		p := newPeer(t, anonymous)
 		p.say(linkFlow(0, 0, 1, false))
 		outcome := p.send([]byte("m"), nil)

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -207,7 +208,7 @@ func FuzzDecode(f *testing.F) {
 		m.Body = body
 		f.Add(encode(f, classic, &m))
 	}
-	f.Fuzz(func(t *testing.T, b []byte) {
+	fuzz.Run(f, func(t *testing.T, b []byte) {
 		m := classic.Decode(b, queue).Message
 		if !utf8.ValidString(m.ID+m.CorrelationID+m.Type+m.GroupID+m.ReplyTo.Name+m.Body.Text) || m.Priority > 9 {
 			t.Fatalf("got %+v", m)

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/Azure/go-amqp"
+
+	"github.com/polyjms/polyjms/internal/fuzz"
 )
 
 func unhex(t testing.TB, s string) []byte {
@@ -121,7 +123,7 @@ func FuzzFrame(f *testing.F) {
 	for _, text := range malformedValues {
 		f.Add(AppendFrame(nil, Frame{SASL: true, Body: Of(Open, Raw(unhex(f, text)))}))
 	}
-	f.Fuzz(func(t *testing.T, b []byte) {
+	fuzz.Run(f, func(t *testing.T, b []byte) {
 		raw, err := ReadFrame(bytes.NewReader(b), nil, 1<<16)
 		if err != nil {
 			return

@@ -9,6 +9,7 @@ import (
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -69,7 +70,7 @@ func FuzzLog(f *testing.F) {
 	f.Add([]byte(`{"next":21,"owners":{},"state":{"groups":{"":null,"S":{"done":[[9,3],[4,8],[0,5]],"held":null}},"pins":null}}`),
 		[]byte(`{"v":1,"by":"a","do":{"op":"claim","group":"S","offsets":[-1,9223372036854775807],"want":9}}`))
 	f.Add([]byte(`{"next":21,"owners":{},"state":null}`), []byte(`{"v":1,"by":"a","do":{"op":"skip","spans":[[5,-5]]}}`))
-	f.Fuzz(func(t *testing.T, snapshot, log []byte) {
+	fuzz.Run(f, func(t *testing.T, snapshot, log []byte) {
 		s, err := replica.Restore[claims.Command, claims.Result](claims.New(), replica.Snapshot{At: 21, Data: snapshot})
 		if err != nil {
 			s = replica.New[claims.Command, claims.Result](claims.New())

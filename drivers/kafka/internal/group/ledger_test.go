@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -109,7 +110,7 @@ func FuzzDecodeLedger(f *testing.F) {
 	for stored := range golden {
 		f.Add(stored.Offset, stored.Metadata)
 	}
-	f.Fuzz(func(t *testing.T, offset int64, metadata string) {
+	fuzz.Run(f, func(t *testing.T, offset int64, metadata string) {
 		l, lent, err := decodeLedger(kafkawire.Committed{Offset: max(offset, 0), Metadata: metadata})
 		if err != nil {
 			return

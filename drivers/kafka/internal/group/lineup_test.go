@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 )
 
@@ -77,7 +78,7 @@ func after(text string) []kafkawire.Header {
 func FuzzFalseTrailsStallNothing(f *testing.F) {
 	f.Add("1:0", "2:0", "0:0")
 	f.Add("1:99", "7:0,x,-1:3", "2:0,1:0")
-	f.Fuzz(func(t *testing.T, a, b, c string) {
+	fuzz.Run(f, func(t *testing.T, a, b, c string) {
 		var lanes lineup
 		for _, text := range []string{a, b, c} {
 			l := new(lane)

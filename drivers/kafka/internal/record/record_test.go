@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -140,7 +141,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte("eu"), []byte("{}"), goldenHeaders)
 	f.Add([]byte{0xff}, []byte(`{"version":1,"map":{"a":null}}`), "jms.body=map\njms.id=7\nx=NaN\njms.types={\"x\":\"float64\"}")
 	f.Add([]byte{}, []byte{0xff}, "jms.version=2\njms.priority=1\njms.property.=\n")
-	f.Fuzz(func(t *testing.T, key, value []byte, headers string) {
+	fuzz.Run(f, func(t *testing.T, key, value []byte, headers string) {
 		m, _ := record.Decode(kafkawire.Record{Key: key, Value: value, Headers: parse(headers)}, orders)
 		first, err := record.Encode(m)
 		if err != nil {

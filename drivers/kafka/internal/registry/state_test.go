@@ -8,6 +8,7 @@ import (
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/registry"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
+	"github.com/polyjms/polyjms/internal/fuzz"
 )
 
 // goldenSnapshot is the state that testdata/v1.jsonl leads to. Brokers hold such
@@ -96,7 +97,7 @@ func TestATemporaryTakenBackCannotBeAdopted(t *testing.T) {
 func FuzzLog(f *testing.F) {
 	f.Add([]byte(goldenSnapshot), goldenLog(f))
 	f.Add([]byte(`{"next":14,"owners":{},"state":{"clients":null,"subscriptions":[null,{"name":"pool","shared":true}]}}`), goldenLog(f))
-	f.Fuzz(func(t *testing.T, snapshot, log []byte) {
+	fuzz.Run(f, func(t *testing.T, snapshot, log []byte) {
 		s, err := restore(snapshot, 14)
 		if err != nil {
 			s = replica.New[registry.Command, registry.Result](registry.New())

@@ -11,6 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -206,7 +207,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add("\xff", "application/vnd.polyjms.map+json", "CC", "x", []byte(`{"version":1,"map":{}}`))
 	f.Add("ID:AMQP_BINARY:00", "", "polyjms-reply-to", "temp-topic:x", []byte{0xff})
 	f.Add("polyjms.v1.temp.", "a/b", "polyjms-body", "none", []byte{})
-	f.Fuzz(func(t *testing.T, short, contentType, name, value string, body []byte) {
+	fuzz.Run(f, func(t *testing.T, short, contentType, name, value string, body []byte) {
 		first := Decode(&amqp.Delivery{
 			MessageId: short, CorrelationId: short, ReplyTo: short, Type: short, ContentType: contentType, Body: body,
 			Headers: amqp.Table{name: value, "polyjms-escaped": amqp.Table{name: "string:" + value}},

@@ -1,0 +1,42 @@
+package group
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/consumer"
+
+	"github.com/polyjms/polyjms/internal/fuzz"
+)
+
+// Whatever another member bids, the leader refuses it or deals out each partition once.
+func FuzzBid(f *testing.F) {
+	f.Add([]byte(`{"partitions":4,"active":true,"pinned":[0,3],"round":1}`))
+	f.Add([]byte(`{"partitions":9223372036854775807,"pinned":[-1,1,1]}`))
+	ours, err := bid{Topic: "t", Partitions: 4, Active: true, Pinned: []int32{1}}.encode()
+	if err != nil {
+		f.Fatal(err)
+	}
+	fuzz.Run(f, func(t *testing.T, data []byte) {
+		theirs, err := protocol.Marshal(0, consumer.Subscription{Topics: []string{"t"}, UserData: data})
+		if err != nil {
+			t.Fatal(err)
+		}
+		assignments, err := lead(map[string][]byte{"ours": ours, "theirs": theirs})
+		if err != nil {
+			return
+		}
+		var dealt []int32
+		for _, raw := range assignments {
+			s, err := decodeShare(raw)
+			if err != nil {
+				t.Fatal(err)
+			}
+			dealt = append(dealt, s.Partitions...)
+		}
+		if slices.Sort(dealt); len(dealt) < 4 || len(slices.Compact(slices.Clone(dealt))) != len(dealt) {
+			t.Errorf("dealt out %v", dealt)
+		}
+	})
+}
