@@ -69,12 +69,16 @@ func (r *rewriter) holds(op selector.Op, x, y selector.Expr) formula {
 }
 
 // againstName compares two names. The brokers promote numbers as Java does only
-// if the narrower is on the left, so both orders are tried.
+// if the narrower is on the left, so an integer goes there. Two floats are widened,
+// as Classic stops dispatching when it has to compare a double with a float.
 func againstName(op selector.Op, x, y string) formula {
 	if op == selector.Less || op == selector.LessEqual {
 		op, x, y = mirrored[op], y, x
 	}
-	either := func(op selector.Op) formula { return or(test(x, string(op), y), test(y, string(mirrored[op]), x)) }
+	either := func(op selector.Op) formula {
+		return or(and(isInteger(x), test(x, string(op), y)), and(isInteger(y), test(y, string(mirrored[op]), x)),
+			and(not(or(isInteger(x), isInteger(y))), test(x, "+ 0", string(op), y, "+ 0")))
+	}
 	numbers, zeros := and(isNumber(x), isNumber(y)), and(test(x, "+ 0 = 0"), test(y, "+ 0 = 0"))
 	equal := and(isOrdered(x), or(either(selector.Equal), zeros))
 	alike := or(and(isString(x), isString(y)), and(isBool(x), isBool(y)))
