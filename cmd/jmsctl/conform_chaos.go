@@ -87,7 +87,7 @@ func (f *conformFlags) conformChaos(cmd *cobra.Command, urls []string, o chaos.O
 	o.Progress = func(p chaos.Progress) {
 		stage := ""
 		if p.Counting {
-			stage = "; counting"
+			stage = fmt.Sprintf("; %d outputs counted", p.Counted)
 		}
 		fmt.Fprintf(stderr, "  %v: %d messages, %v%s\n", p.Elapsed.Round(time.Second), p.Confirmed, p.Faults, stage)
 	}

@@ -30,10 +30,10 @@ func (w *worker) finish(ctx context.Context) error {
 }
 
 // receive returns nil if nothing comes in time.
-func (w *worker) receive(ctx context.Context, wait time.Duration) (*jms.Message, error) {
+func receive(ctx context.Context, c *jms.Consumer, wait time.Duration) (*jms.Message, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	m, err := w.consumer.Receive(ctx)
+	m, err := c.Receive(ctx)
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return nil, nil
 	}
@@ -42,7 +42,7 @@ func (w *worker) receive(ctx context.Context, wait time.Duration) (*jms.Message,
 
 // first waits for the message that begins a step.
 func (w *worker) first(ctx context.Context) (*jms.Message, error) {
-	m, err := w.receive(ctx, idle)
+	m, err := receive(ctx, w.consumer, idle)
 	if m == nil {
 		// Sends that never arrive must not hold the producers up for good.
 		w.run.locked(func() { w.run.backlog = max(w.run.backlog-maxMove, 0) })
@@ -95,7 +95,7 @@ func (w *worker) move(ctx context.Context) error {
 		if more == 0 {
 			break
 		}
-		if m, err = w.receive(ctx, linger); err != nil {
+		if m, err = receive(ctx, w.consumer, linger); err != nil {
 			return err
 		}
 	}

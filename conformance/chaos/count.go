@@ -91,7 +91,10 @@ func (r *run) readOutputs(ctx context.Context, readers [ledger.Sides]*jms.Consum
 			errs[side] = r.empty(ctx, c, func(m *jms.Message) error {
 				number, err := numberOf(m)
 				if err == nil {
-					r.locked(func() { err = r.ledger.Output(ledger.Delivery(number), side) })
+					r.locked(func() {
+						r.counted++
+						err = r.ledger.Output(ledger.Delivery(number), side)
+					})
 				}
 				return err
 			})
@@ -135,11 +138,14 @@ func (r *run) empty(ctx context.Context, c *jms.Consumer, take func(*jms.Message
 	var plausible int
 	r.locked(func() { plausible = 100_000 + 10*max(r.ledger.Confirmed(), r.ledger.Deliveries()) })
 	for range plausible {
-		var m *jms.Message
-		err := r.inTime(ctx, func(ctx context.Context) (err error) {
-			m, err = c.TryReceive(ctx)
-			return err
-		})
+		// Receive is the quick way through a backlog, and TryReceive the proof of its end.
+		m, err := receive(ctx, c, r.Heartbeat)
+		if m == nil && err == nil {
+			err = r.inTime(ctx, func(ctx context.Context) (err error) {
+				m, err = c.TryReceive(ctx)
+				return err
+			})
+		}
 		if errors.Is(err, jms.ErrNoMessage) {
 			return nil
 		}

@@ -47,6 +47,7 @@ type Progress struct {
 	Confirmed int // messages
 	Faults
 	Counting bool // the faults have ended, and the queues are being read
+	Counted  int  // the outputs read so far
 }
 
 // A Report is the result of a run.

@@ -80,6 +80,7 @@ type run struct {
 	deck     deck
 	faults   Faults
 	counting bool
+	counted  int
 	problems []string
 }
 
@@ -194,7 +195,7 @@ func (r *run) problem(err error) {
 func (r *run) reportProgress(ctx context.Context) {
 	for r.Progress != nil && sleep(ctx, 5*time.Second) {
 		var p Progress
-		r.locked(func() { p = Progress{time.Since(r.began), r.ledger.Confirmed(), r.faults, r.counting} })
+		r.locked(func() { p = Progress{time.Since(r.began), r.ledger.Confirmed(), r.faults, r.counting, r.counted} })
 		r.Progress(p)
 	}
 }
