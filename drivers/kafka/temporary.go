@@ -85,19 +85,29 @@ func (c *conn) deleteTemporary(ctx context.Context, d driver.Destination) error 
 	if !own {
 		return nil
 	}
-	if err := c.client.DeleteTopics(ctx, topic); err != nil {
-		return err
-	}
-	c.forgetTemporaries(ctx, topic)
-	return nil
+	return c.endTemporaries(ctx, topic)
 }
 
 func (c *conn) deleteTemporaries(ctx context.Context) error {
 	c.mu.Lock()
 	topics := slices.Collect(maps.Keys(c.temporaries))
 	c.mu.Unlock()
-	if err := c.client.DeleteTopics(ctx, topics...); err != nil {
-		return err
+	return c.endTemporaries(ctx, topics...)
+}
+
+// endTemporaries returns once senders find the topics gone. DeleteTopics waits for
+// that only briefly, as it cannot tell a slow broker from a topic made anew; but
+// nobody makes these anew.
+func (c *conn) endTemporaries(ctx context.Context, topics ...string) error {
+	for visible := len(topics) > 0; visible; {
+		if err := c.client.DeleteTopics(ctx, topics...); err != nil {
+			return err
+		}
+		found, err := c.client.Metadata(ctx, topics...)
+		if err != nil {
+			return err
+		}
+		visible = slices.ContainsFunc(found, func(t kafkawire.Topic) bool { return t.Partitions > 0 })
 	}
 	c.forgetTemporaries(ctx, topics...)
 	return nil
