@@ -86,8 +86,8 @@ func TestDivergenceReadsAsAProgram(t *testing.T) {
 	const want = `queue.removed: got m1, which was acknowledged; want no message
     c1 = connect()
     s1 = c1.session(auto)
-    k1 = s1.consumer(topic:t1, prefetch=0)
-    m1 = s1.send(topic:t1)
+    k1 = s1.consumer(topic:t2, prefetch=0)
+    m1 = s1.send(topic:t2)
     // the final drain
     c1.start()
     r1 = k1.tryReceive()         -> m1

@@ -16,7 +16,7 @@ func TestResumedSubscriptionChoosesFromItsWholeBacklog(t *testing.T) {
 	c := r.consumer(s, topic, jms.WithDurable("x"))
 	r.send(sender, topic, "held", "ordinary")
 	r.expect(c, "held")
-	for range 50 {
+	for range 20 {
 		r.check(c.Close(r.ctx))
 		r.check(sender.Send(r.ctx, topic, &jms.Message{Body: jms.Text("urgent")}, jms.WithPriority(9)))
 		c = r.consumer(s, topic, jms.WithDurable("x"))

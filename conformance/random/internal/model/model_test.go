@@ -1,0 +1,104 @@
+package model_test
+
+import (
+	"go/build"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/polyjms/polyjms/conformance/random/internal/model"
+	"github.com/polyjms/polyjms/conformance/random/internal/program"
+)
+
+func TestSharesNoCodeWithTheProduct(t *testing.T) {
+	for _, dir := range []string{".", "../program"} {
+		pkg, err := build.ImportDir(dir, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, path := range pkg.Imports {
+			if strings.Contains(path, ".") && !strings.HasSuffix(path, "/random/internal/program") {
+				t.Errorf("%s imports %s", pkg.Name, path)
+			}
+		}
+	}
+}
+
+var (
+	epoch = time.Unix(1e9, 0)
+	queue = program.Destination{Name: "q"}
+)
+
+func ok(op program.Op, seen ...program.Sighting) program.Step {
+	return program.Step{Op: op, Result: program.OK, Seen: seen, Began: epoch, End: epoch}
+}
+
+func call(kind program.Kind, on string) program.Step { return ok(program.Op{Kind: kind, On: on}) }
+
+func send(name string, priority int) program.Step {
+	return ok(program.Op{Kind: program.Send, Name: name, On: "s", Dest: queue, Message: program.Message{Priority: priority}}, program.Sighting{Name: name})
+}
+
+func expiring(name string, in time.Duration) program.Step {
+	s := send(name, 4)
+	s.Seen[0].Expires = epoch.Add(in)
+	return s
+}
+
+func open(name string, prefetch int) program.Step {
+	return ok(program.Op{Kind: program.NewConsumer, Name: name, On: "s", Dest: queue, Source: program.Source{Prefetch: prefetch}})
+}
+
+func gets(consumer, name string, count int) program.Step {
+	return ok(program.Op{Kind: program.Receive, Name: "r", On: consumer}, program.Sighting{Name: name, Count: count, Redelivered: count > 1})
+}
+
+func none(consumer string) program.Step {
+	s := call(program.Receive, consumer)
+	s.Result = program.NoMessage
+	return s
+}
+
+// Each trace is allowed up to its last step, which breaks the row, if one is given.
+func TestTraces(t *testing.T) {
+	type steps = []program.Step
+	m1, m2, urgent, again := send("m1", 4), send("m2", 4), send("urgent", 9), call(program.Recover, "s")
+	for _, test := range []struct {
+		name, row string
+		steps     steps
+	}{
+		{"a prefetching rival may hold a message", "", steps{open("a", 1), open("b", 0), m1, m2, gets("b", "m2", 1), none("b")}},
+		{"a rival with no prefetch holds none", "queue.holds", steps{open("a", 0), open("b", 0), m1, none("b")}},
+		{"nor does an adaptive one before it receives", "queue.holds", steps{open("a", program.Adaptive), open("b", 0), m1, none("b")}},
+		{"two cannot each leave it to the other", "queue.holds", steps{open("a", 1), open("b", 1), m1, none("a"), none("b")}},
+		{"what was passed over stays with the rival", "order.subset", steps{open("a", 1), open("b", 0), m1, m2, gets("b", "m2", 1), gets("b", "m1", 1)}},
+		{"until the rival closes", "", steps{open("a", 1), open("b", 0), m1, m2, gets("b", "m2", 1), call(program.Close, "a"), gets("b", "m1", 1)}},
+		{"and then it must come", "redeliver.unseen", steps{open("a", 1), open("b", 0), m1, none("b"), call(program.Close, "a"), none("b")}},
+		{"a lone consumer keeps the order", "order.producer", steps{open("a", 100), m1, m2, gets("a", "m2", 1)}},
+		{"a backlog comes by priority", "priority.backlog", steps{m1, urgent, open("a", 100), gets("a", "m1", 1)}},
+		{"later arrivals need not", "", steps{open("a", 100), m1, urgent, gets("a", "m1", 1)}},
+		{"recovery comes first", "recover.order", steps{m1, m2, open("a", 0), gets("a", "m1", 1), again, gets("a", "m2", 1)}},
+		{"and counts exactly", "redeliver.count", steps{m1, open("a", 0), gets("a", "m1", 1), again, gets("a", "m1", 2), again, gets("a", "m1", 2)}},
+		{"an expired message must not come", "ttl.expired", steps{expiring("m1", -time.Second), open("a", 0), gets("a", "m1", 1)}},
+		{"one that expires during the call need not", "", steps{expiring("m1", 0), open("a", 0), none("a")}},
+		{"one that expires later must", "queue.holds", steps{expiring("m1", time.Second), open("a", 0), none("a")}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			m := model.New(nil)
+			trace := slices.Concat(steps{
+				ok(program.Op{Kind: program.Connect, Name: "c"}),
+				ok(program.Op{Kind: program.NewSession, Name: "s", On: "c", Mode: program.Client}),
+			}, test.steps)
+			for i, step := range trace {
+				var got model.Violation
+				if v := m.Check(step); v != nil {
+					got = *v
+				}
+				if last := i == len(trace)-1; last && got.Row != test.row || !last && got.Row != "" {
+					t.Fatalf("%v gives %+v", step.Op, got)
+				}
+			}
+		})
+	}
+}
