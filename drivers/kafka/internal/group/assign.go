@@ -18,6 +18,8 @@ const assignor = "polyjms-1"
 // partitionLimit keeps a member's bid from making the leader deal out partitions without end.
 const partitionLimit = 1_000_000
 
+func implausible(partition int32) bool { return partition < 0 || partition >= partitionLimit }
+
 // A bid is what a member tells the leader. It travels as the user data of a
 // standard subscription, which lag tools and the broker's retention read.
 type bid struct {
@@ -107,7 +109,8 @@ func lead(subscriptions map[string][]byte) (map[string][]byte, error) {
 	for id, raw := range subscriptions {
 		var s consumer.Subscription
 		var b bid
-		if protocol.Unmarshal(raw, 0, &s) != nil || len(s.Topics) != 1 || json.Unmarshal(s.UserData, &b) != nil || b.Partitions > partitionLimit {
+		if protocol.Unmarshal(raw, 0, &s) != nil || len(s.Topics) != 1 || json.Unmarshal(s.UserData, &b) != nil ||
+			b.Partitions < 0 || b.Partitions > partitionLimit || slices.ContainsFunc(b.Pinned, implausible) {
 			return nil, fmt.Errorf("the subscription of member %q is not one of assignor %s", id, assignor)
 		}
 		b.Topic = s.Topics[0]
@@ -132,7 +135,8 @@ func lead(subscriptions map[string][]byte) (map[string][]byte, error) {
 
 func decodeShare(raw []byte) (s share, err error) {
 	var a consumer.Assignment
-	if protocol.Unmarshal(raw, 0, &a) != nil || len(a.AssignedPartitions) != 1 || json.Unmarshal(a.UserData, &s) != nil {
+	if protocol.Unmarshal(raw, 0, &a) != nil || len(a.AssignedPartitions) != 1 || json.Unmarshal(a.UserData, &s) != nil ||
+		slices.ContainsFunc(a.AssignedPartitions[0].Partitions, implausible) {
 		return s, fmt.Errorf("the leader's assignment is not one of assignor %s", assignor)
 	}
 	s.Partitions = a.AssignedPartitions[0].Partitions

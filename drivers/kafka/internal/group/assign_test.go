@@ -84,3 +84,15 @@ func TestBidFormat(t *testing.T) {
 		t.Fatalf("got %q, %v", got, err)
 	}
 }
+
+func TestImplausibleBidsAreRefused(t *testing.T) {
+	for _, b := range []bid{{Partitions: -1}, {Partitions: 2e9}, {Partitions: 1, Pinned: []int32{-1}}, {Partitions: 1, Pinned: []int32{2e9}}} {
+		raw, err := b.encode()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := lead(map[string][]byte{"m": raw}); err == nil {
+			t.Errorf("%+v was accepted", b)
+		}
+	}
+}
