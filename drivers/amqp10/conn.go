@@ -29,6 +29,7 @@ type conn struct {
 	pinger  *adapter.Coordinator
 
 	undelayed sync.Once // warns of a broker that ignores delays
+	volatiles volatiles
 
 	mu          sync.Mutex                             // guards what follows; nothing is locked after it
 	temporaries map[driver.Destination]*adapter.Sender // the links that keep them alive

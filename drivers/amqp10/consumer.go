@@ -28,6 +28,7 @@ type consumer struct {
 
 	ended   chan struct{} // closed once the link has ended and the sink knows
 	closing atomic.Bool
+	leave   func() // from [volatiles.join], or nil
 }
 
 func (s *session) Subscribe(ctx context.Context, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
@@ -48,6 +49,11 @@ func (c *consumer) open(ctx context.Context, on *adapter.Session) (err error) {
 			return err
 		}
 		on = c.own
+	}
+	if c.source.Shared && !c.source.Durable && c.conn.options.ClientID != "" {
+		var name string
+		name, c.leave = c.conn.volatiles.join(c.source.Subscription)
+		source.LinkName = c.conn.sharedLinkName(name, false)
 	}
 	c.ended = make(chan struct{})
 	if c.link, err = c.conn.attach(ctx, on, c.source, source); err == nil {
@@ -162,6 +168,9 @@ func (c *consumer) Close(ctx context.Context) error {
 }
 
 func (c *consumer) detach(ctx context.Context) (err error) {
+	if c.leave != nil {
+		defer c.leave()
+	}
 	flag := false
 	if c.own != nil {
 		c.session.mu.Lock()
