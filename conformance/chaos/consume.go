@@ -11,9 +11,8 @@ import (
 )
 
 const (
-	maxMove = 50                     // messages in one transaction
-	linger  = 5 * time.Millisecond   // how long a move waits for one more
-	idle    = 200 * time.Millisecond // how long a consumer waits for the first
+	linger = 5 * time.Millisecond   // how long a move waits for one more
+	idle   = 200 * time.Millisecond // how long a consumer waits for the first
 )
 
 var errOnPurpose = errors.New("rolled back on purpose")
@@ -45,7 +44,7 @@ func (w *worker) first(ctx context.Context) (*jms.Message, error) {
 	m, err := receive(ctx, w.consumer, idle)
 	if m == nil {
 		// Sends that never arrive must not hold the producers up for good.
-		w.run.locked(func() { w.run.backlog = max(w.run.backlog-maxMove, 0) })
+		w.run.locked(func() { w.run.backlog = max(w.run.backlog-10, 0) })
 	}
 	return m, err
 }
@@ -88,7 +87,7 @@ func (w *worker) move(ctx context.Context) error {
 		return err
 	}
 	s, answer := w.begin(true)
-	for more := w.random.IntN(maxMove); m != nil; more-- {
+	for more := w.random.IntN(w.batch); m != nil; more-- {
 		if err := w.forward(ctx, s, m); err != nil {
 			return err
 		}

@@ -29,7 +29,7 @@ func (r *run) count(ctx context.Context) error {
 		}
 		r.dismiss(ctx, r.workers[producers:])
 
-		sweeper := &worker{role: role{name: "sweeper", mode: jms.Transacted, consumes: true}, run: r, conn: conn}
+		sweeper := &worker{role: role{name: "sweeper", mode: jms.Transacted, consumes: true, batch: 100}, run: r, conn: conn}
 		if err := r.inTime(ctx, sweeper.open); err != nil {
 			return err
 		}
@@ -122,7 +122,7 @@ func (w *worker) sweep(ctx context.Context) error {
 		if held++; held == 1 {
 			s, answer = w.begin(true)
 		}
-		if err := w.forward(ctx, s, m); err != nil || held < maxMove {
+		if err := w.forward(ctx, s, m); err != nil || held < w.batch {
 			return err
 		}
 		return w.run.inTime(ctx, commit)

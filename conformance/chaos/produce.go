@@ -11,7 +11,7 @@ import (
 const (
 	// maxBacklog keeps the producers near the consumers, so that both are at work
 	// when a fault comes.
-	maxBacklog = 500
+	maxBacklog = 2000
 	producers  = 3
 	fastest    = 500 * time.Microsecond // for each message of a producer
 )
@@ -54,7 +54,7 @@ func (w *worker) sendWaiting(ctx context.Context) error {
 }
 
 func (w *worker) sendAsync(ctx context.Context) error {
-	n := w.burst(ctx, 80)
+	n := w.burst(ctx, 200)
 	for i := range n {
 		number, answer := w.enter(1)
 		if i == n/2 { // so that the fault has sends on both sides of it
@@ -69,7 +69,7 @@ func (w *worker) sendAsync(ctx context.Context) error {
 }
 
 func (w *worker) sendTransacted(ctx context.Context) error {
-	n := w.burst(ctx, 60)
+	n := w.burst(ctx, 200)
 	if n == 0 {
 		return nil
 	}

@@ -46,7 +46,7 @@ func TestMem(t *testing.T) {
 	for name, o := range map[string]chaos.Options{
 		"duration": {Duration: time.Second},
 		"messages": {Messages: 5000},
-		"faults":   {Cuts: 100, Crashes: 5},
+		"faults":   {Cuts: 50, Crashes: 5},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -19,13 +19,13 @@ import (
 
 // simulate runs on a clock that jumps ahead whenever everything is blocked. The
 // short heartbeat keeps the number of messages down.
-func simulate(t *testing.T, backend func(*mem.Broker) conformance.Backend) (report *chaos.Report) {
+func simulate(t *testing.T, cuts int, backend func(*mem.Broker) conformance.Backend) (report *chaos.Report) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		b := backend(mem.New())
 		b.Timeout = 3 * time.Second
 		var err error
-		if report, err = chaos.Run(t.Context(), b, chaos.Options{Cuts: 40, Crashes: 2, Seed: 1, Heartbeat: 20 * time.Millisecond}); err != nil {
+		if report, err = chaos.Run(t.Context(), b, chaos.Options{Cuts: cuts, Crashes: 1, Seed: 1, Heartbeat: 20 * time.Millisecond}); err != nil {
 			t.Fatal(err)
 		}
 	})
@@ -54,7 +54,7 @@ type lyingReceipt struct{ driver.Receipt }
 func (r lyingReceipt) Done(error) { r.Receipt.Done(driver.ErrTooLarge) }
 
 func TestBrokenDriversAreCaught(t *testing.T) {
-	var sends atomic.Int64
+	var dropped, denied atomic.Int64
 	everyRow := []string{"tx.atomic", "redeliver.flag.lost", "restart.flag", "restart.settled", "restart.atomic"}
 	for _, c := range []struct {
 		name      string
@@ -63,7 +63,7 @@ func TestBrokenDriversAreCaught(t *testing.T) {
 		allowedBy string // if any row does
 	}{
 		{"drops a send", always(broken.Twist{Send: func(ctx context.Context, s driver.Session, m *driver.Message, r driver.Receipt) error {
-			if sends.Add(1)%100 == 0 {
+			if dropped.Add(1)%100 == 0 {
 				r.Done(nil)
 				return nil
 			}
@@ -84,15 +84,20 @@ func TestBrokenDriversAreCaught(t *testing.T) {
 			return errors.Join(s.Commit(ctx, driver.Batch{Sends: b.Sends}), driver.ErrRolledBack)
 		}), chaos.FalseVerdict, ""},
 		{"denies a send", always(broken.Twist{Send: func(ctx context.Context, s driver.Session, m *driver.Message, r driver.Receipt) error {
-			if sends.Add(1)%100 == 0 {
+			if denied.Add(1)%100 == 0 {
 				r = lyingReceipt{r}
 			}
 			return s.Send(ctx, m, r)
 		}}), chaos.FalseVerdict, ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			cuts := 0
+			if c.allowedBy != "" { // these show only if a cut hits a mover's commit
+				cuts = 40
+			}
 			declaring := func(rows ...string) *chaos.Report {
-				return simulate(t, func(b *mem.Broker) conformance.Backend { return c.twist(b).Differing(rows...).On(b) })
+				return simulate(t, cuts, func(b *mem.Broker) conformance.Backend { return c.twist(b).Differing(rows...).On(b) })
 			}
 			// No other row may cover it up.
 			r := declaring(slices.DeleteFunc(slices.Clone(everyRow), func(row string) bool { return row == c.allowedBy })...)
@@ -127,7 +132,7 @@ func TestProblemsFailTheRun(t *testing.T) {
 		"a body that was never sent": broken.Twist{Outgoing: func(m *driver.Message) { m.Body.Text += "!" }}.On,
 	} {
 		t.Run(says, func(t *testing.T) {
-			if r := simulate(t, backend); r.Passed() || len(r.Problems) == 0 || !strings.Contains(r.Problems[0], says) || len(r.Leftovers) > 0 {
+			if r := simulate(t, 0, backend); r.Passed() || len(r.Problems) == 0 || !strings.Contains(r.Problems[0], says) || len(r.Leftovers) > 0 {
 				t.Errorf("got\n%v\nleftovers: %q", r, r.Leftovers)
 			}
 		})

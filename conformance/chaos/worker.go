@@ -22,6 +22,7 @@ type role struct {
 	mode     jms.AckMode
 	consumes bool
 	options  []jms.ConsumerOption
+	batch    int                                  // the most messages in one move
 	step     func(*worker, context.Context) error // one burst or transaction; an error ends the run
 }
 
@@ -31,9 +32,9 @@ func roles() []role {
 		{name: "sync-producer", mode: jms.AutoAck, step: (*worker).sendWaiting},
 		{name: "async-producer", mode: jms.AutoAck, step: (*worker).sendAsync},
 		{name: "tx-producer", mode: jms.Transacted, step: (*worker).sendTransacted},
-		{name: "mover", mode: jms.Transacted, consumes: true, step: (*worker).move},
-		{name: "prefetch-100-mover", mode: jms.Transacted, consumes: true, options: prefetch(100), step: (*worker).move},
-		{name: "prefetch-0-mover", mode: jms.Transacted, consumes: true, options: prefetch(0), step: (*worker).move},
+		{name: "mover", mode: jms.Transacted, consumes: true, batch: 20, step: (*worker).move},
+		{name: "bulk-mover", mode: jms.Transacted, consumes: true, options: prefetch(1000), batch: 600, step: (*worker).move},
+		{name: "prefetch-0-mover", mode: jms.Transacted, consumes: true, options: prefetch(0), batch: 20, step: (*worker).move},
 		{name: "acker", mode: jms.IndividualAck, consumes: true, step: (*worker).acknowledge},
 	}
 }
