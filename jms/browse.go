@@ -10,7 +10,7 @@ import (
 // Browse yields the messages that wait on a queue and satisfy the selector, in
 // the order that a consumer would get them, without consuming any. It is no
 // snapshot: messages that come or go meanwhile may or may not appear, and those
-// that consumers hold do not. An error, such as [ErrInvalidSelector], is the
+// that consumers hold do not, unless [Conn.Info] declares otherwise. An error, such as [ErrInvalidSelector], is the
 // last thing yielded.
 func (s *Session) Browse(ctx context.Context, queue Destination, selector string) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {

@@ -73,7 +73,7 @@ func (r *reader) open(ctx context.Context) error {
 	s := r.session
 	r.subscribing++
 	defer r.subscribed()
-	for {
+	for try := 1; ; try++ {
 		ln, err := s.awaitLine(ctx)
 		if err != nil {
 			return err
@@ -85,7 +85,7 @@ func (r *reader) open(ctx context.Context) error {
 			return nil
 		}
 		s.mu.Unlock()
-		again := ln.endedBy(ctx, err)
+		again := try < maxTries && ln.endedBy(ctx, err)
 		s.mu.Lock()
 		if !again {
 			return err

@@ -92,15 +92,19 @@ func (c *Conn) connect(ctx context.Context) (*link, error) {
 	return l, nil
 }
 
+// maxTries is how many links in a row may end under one call. A call that itself
+// makes the broker hang up would otherwise be repeated for ever.
+const maxTries = 8
+
 // onLink calls f with the live link, and again with the next if that one ends
 // under it. It is for calls that do no harm when repeated.
 func (c *Conn) onLink(ctx context.Context, f func(*link) error) error {
-	for {
+	for try := 1; ; try++ {
 		l, err := c.awaitLink(ctx)
 		if err != nil {
 			return err
 		}
-		if err := f(l); !l.endedBy(ctx, err) {
+		if err := f(l); try == maxTries || !l.endedBy(ctx, err) {
 			return err
 		}
 	}

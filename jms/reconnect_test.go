@@ -136,6 +136,23 @@ func TestFlushReportsASendThatWasLeftInDoubt(t *testing.T) {
 	})
 }
 
+func TestACallThatEndsEveryConnectionIsGivenUp(t *testing.T) {
+	withRig(t, func(r *rig) {
+		s := must(r.conn.NewSession(r.ctx, jms.AutoAck))
+		cut := func(call func() error) error { r.link.Cut(); return call() }
+		r.always("Subscribe", cut)
+		r.always("Send", cut)
+		ctx := r.within(time.Minute)
+		_, err := s.NewConsumer(ctx, outbox)
+		r.is(err, jms.ErrConnectionLost)
+		r.is(s.Send(ctx, outbox, textMessage("a")), jms.ErrConnectionLost)
+		check(ctx.Err())
+		r.always("Subscribe", nil)
+		r.always("Send", nil)
+		check(r.conn.Close(r.ctx))
+	})
+}
+
 func TestSendIsRepeatedOnlyIfItNeverLeft(t *testing.T) {
 	withRig(t, func(r *rig) {
 		s := must(r.conn.NewSession(r.ctx, jms.AutoAck))

@@ -112,7 +112,7 @@ func (s *Session) prepare(ctx context.Context, call *sendCall) (*outgoing, error
 // transmit sends o outside a transaction, and again on the next link only if it
 // surely never left.
 func (s *Session) transmit(ctx context.Context, o *outgoing, via func(*link)) error {
-	for {
+	for try := 1; ; try++ {
 		s.mu.Lock()
 		err := s.awaitRoom(ctx, o)
 		var ln *line
@@ -135,7 +135,7 @@ func (s *Session) transmit(ctx context.Context, o *outgoing, via func(*link)) er
 		} else if awaited {
 			err = o.await(ctx)
 		}
-		if err == nil || !ln.endedBy(ctx, err) {
+		if err == nil || try == maxTries || !ln.endedBy(ctx, err) {
 			return err
 		}
 		o = &outgoing{message: o.message, session: s, size: o.size, callback: o.callback, awaited: awaited}

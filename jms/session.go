@@ -138,7 +138,7 @@ func (s *Session) awaitLine(ctx context.Context) (*line, error) {
 
 // onLine is [Conn.onLink] for the session's line.
 func (s *Session) onLine(ctx context.Context, f func(*line) error) error {
-	for {
+	for try := 1; ; try++ {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -155,7 +155,7 @@ func (s *Session) onLine(ctx context.Context, f func(*line) error) error {
 		s.visitors--
 		s.changed.fire()
 		s.mu.Unlock()
-		if !ln.endedBy(ctx, err) {
+		if try == maxTries || !ln.endedBy(ctx, err) {
 			return err
 		}
 	}
