@@ -76,8 +76,8 @@ func (o *outgoing) divert(delay int64) {
 	h[targetHeader] = cmp.Or(o.address.Exchange, defaultExchange)
 	if o.address.Exchange == "" {
 		// Should its queue be gone when it is due, it would be retried for ever
-		// and hold up the messages behind it.
-		h["BCC"] = []any{names.Delay("sink")}
+		// and hold up the messages behind it. A retry would forget a BCC.
+		h["CC"] = []any{names.Delay("sink")}
 	}
 	o.content.Expiration = "" // that would end a wait early; the header remains
 	o.exchange, o.mandatory = levelName(top), true

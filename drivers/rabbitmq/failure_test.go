@@ -262,7 +262,7 @@ func TestACrash(t *testing.T) {
 	for queueType, q := range queues {
 		c, got := r.consumer(s, q), map[jms.Body]bool{}
 		for len(got) < delayed {
-			m, err := c.Receive(r.ctx) // RabbitMQ 3 may take three minutes
+			m, err := c.Receive(r.ctx) // the broker may retry only after three minutes
 			if err != nil {
 				t.Fatalf("%s: only %d delayed messages came: %v", queueType, len(got), err)
 			}

@@ -72,7 +72,7 @@ func TestGoldenTopology(t *testing.T) {
 			"polyjms-delay-0": true, "polyjms-delay-2": true, "polyjms-delay-10": true, "polyjms-delay-to": "amq.topic",
 		}}},
 		{diverted(names.Address{Key: "q"}), []any{"polyjms.v1.delay.10", "", amqp.Table{
-			"polyjms-delay-0": true, "polyjms-delay-2": true, "polyjms-delay-10": true, "polyjms-delay-to": "amq.default", "BCC": []any{"polyjms.v1.delay.sink"},
+			"polyjms-delay-0": true, "polyjms-delay-2": true, "polyjms-delay-10": true, "polyjms-delay-to": "amq.default", "CC": []any{"polyjms.v1.delay.sink"},
 		}}},
 	} {
 		if !reflect.DeepEqual(g.got, g.want) {

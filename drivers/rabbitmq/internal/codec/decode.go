@@ -126,7 +126,7 @@ func decodeProperties(m *driver.Message, d *amqp.Delivery) (err error) {
 			if deadLettered(d.Headers) {
 				set(name, property(v))
 			}
-		case name == "CC" || !reserved(name) && !jmsHeader(name):
+		case name == "CC" && d.Headers[DelayPrefix+"to"] == nil || !reserved(name) && !jmsHeader(name):
 			set(name, property(v))
 		}
 	}
