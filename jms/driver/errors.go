@@ -21,7 +21,7 @@ var (
 	ErrConnectionLost     = errors.New("connection lost")
 )
 
-// ErrNotSettled, in an error of [Session.Settle], promises that the outcome never
+// ErrNotSettled promises, in an error of [Session.Settle], that the outcome never
 // left for the broker. An auto-acknowledging receive then withholds the message,
 // since it comes again; a false promise loses it.
 var ErrNotSettled = errors.New("not settled")
