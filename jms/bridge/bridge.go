@@ -1,0 +1,204 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/polyjms/polyjms/jms"
+)
+
+// stopGrace is how long a stopping route waits for the confirmations and the
+// acknowledgement of its last batch.
+const stopGrace = 10 * time.Second
+
+// A Bridge moves messages between two connections. It runs once, by [Bridge.Run]
+// or [Bridge.Drain]. Its methods are safe for concurrent use.
+type Bridge struct {
+	config Config
+	lanes  []*lane
+	relays relays
+	ready  chan struct{}
+	used   atomic.Bool
+
+	// These are set before the first pump starts.
+	draining bool
+	running  context.Context
+	stop     context.CancelFunc
+	pumps    sync.WaitGroup
+
+	mu       sync.Mutex // guards the rest
+	busy     int        // pumps that have not found their source empty
+	drained  bool
+	failures []error
+}
+
+// New checks c and returns a bridge from source to target. It does no I/O.
+//
+// The connections stay the caller's, to close after the bridge has stopped. They
+// must not be stopped, and should reconnect without limit, as they do by default:
+// a route goes on waiting for a target that has had [jms.EventFailed].
+func New(source, target *jms.Conn, c Config) (*Bridge, error) {
+	if source == nil || target == nil {
+		return nil, errors.New("bridge: it needs a source and a target connection")
+	}
+	c, err := c.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("bridge: %w", err)
+	}
+	b := &Bridge{config: c, ready: make(chan struct{})}
+	b.relays.init(b)
+	for _, r := range c.Routes {
+		if source == target && r.From == r.To {
+			return nil, fmt.Errorf("bridge: %s would be moved to itself", r.From)
+		}
+		b.lanes = append(b.lanes, &lane{route: r, way: way{source, target}})
+		if r.TwoWay {
+			r.From, r.To, r.Replies = r.To, r.From, nil
+			b.lanes = append(b.lanes, &lane{route: r, way: way{target, source}, back: true})
+		}
+	}
+	return b, nil
+}
+
+// Ready returns a channel that is closed once every route is open, so that a
+// topic route gets whatever is published from then on. It stays open if the
+// bridge fails to start.
+func (b *Bridge) Ready() <-chan struct{} { return b.ready }
+
+// Run moves messages until ctx ends. It then takes no more, gives the batches
+// under way ten seconds to finish, and returns nil if they did: nothing will be
+// repeated.
+//
+// It fails, before it has moved anything, if a route cannot be opened. Later it
+// rides out trouble, and stops all routes with an error only if a connection is
+// closed, a source cannot be read any more, or a route has parked 100 messages
+// in a row. Whatever was not acknowledged stays on the source.
+func (b *Bridge) Run(ctx context.Context) error { return b.run(ctx, false) }
+
+// Drain is [Bridge.Run] until the source has said of every route that it has no
+// message now, and all that was taken is acknowledged. It returns sentences that
+// say what the source may still hold unseen, such as delayed messages. If ctx
+// ends first, it stops as Run does, and returns the context's error.
+func (b *Bridge) Drain(ctx context.Context) (unseen []string, err error) {
+	if err := b.run(ctx, true); err != nil {
+		return nil, err
+	}
+	if !b.drained {
+		return nil, fmt.Errorf("bridge: stopped before the source was drained: %w", ctx.Err())
+	}
+	return b.unseen(), nil
+}
+
+func (b *Bridge) run(ctx context.Context, draining bool) error {
+	if b.used.Swap(true) {
+		return fmt.Errorf("bridge: %w: a bridge runs only once", jms.ErrIllegalState)
+	}
+	b.draining = draining
+	b.running, b.stop = context.WithCancel(ctx)
+	defer b.stop()
+
+	b.markBusy(1) // An empty route is not the end while others are opening.
+	pumps, err := b.open()
+	switch {
+	case err == nil:
+		close(b.ready)
+	case ctx.Err() == nil:
+		b.fail(err)
+	}
+	for _, p := range pumps {
+		b.start(b.running, p, func(context.Context) {})
+	}
+	b.markBusy(-1)
+	b.pumps.Wait()
+	return errors.Join(b.failures...)
+}
+
+// open returns the pumps that need closing, also with an error. It opens every
+// target first, so that a mistake there leaves no new subscription behind.
+func (b *Bridge) open() (pumps []*pump, err error) {
+	for _, l := range b.lanes {
+		p := &pump{bridge: b, lane: l, way: l.way, from: l.route.From, to: l.route.To, limit: b.config.Batch}
+		pumps = append(pumps, p)
+		if err := p.openTarget(b.running); err != nil {
+			return pumps, p.about(err)
+		}
+	}
+	for _, p := range pumps {
+		if err := p.openSource(b.running, p.lane.route.consumerOptions()...); err != nil {
+			return pumps, p.about(err)
+		}
+	}
+	for _, p := range pumps {
+		for _, d := range p.lane.route.Replies {
+			if _, err := b.relays.address(b.running, p, d, false); err != nil {
+				return pumps, p.about(err)
+			}
+		}
+	}
+	return pumps, nil
+}
+
+// start runs p until ctx ends, closes it, and then calls after.
+func (b *Bridge) start(ctx context.Context, p *pump, after func(context.Context)) {
+	p.setBusy(true)
+	b.pumps.Go(func() {
+		defer p.setBusy(false)
+		finishing, cancel := withGrace(ctx)
+		defer cancel()
+		switch err := p.run(ctx, finishing); {
+		case err != nil && p.relay != nil:
+			b.config.Warn(p.about(err)) // The next request opens another.
+		case err != nil:
+			b.fail(p.about(err))
+		}
+		p.close(finishing)
+		after(finishing)
+	})
+}
+
+func (b *Bridge) fail(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.failures = append(b.failures, err)
+	b.stop()
+}
+
+// markBusy counts the pumps that have work, and ends a drain when none has.
+func (b *Bridge) markBusy(n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.busy += n; b.busy == 0 && b.draining && b.running.Err() == nil {
+		b.drained = true
+		b.stop()
+	}
+}
+
+// withGrace returns a context that ends stopGrace after ctx does.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		select {
+		case <-ctx.Done():
+			sleep(late, stopGrace)
+			cancel()
+		case <-late.Done():
+		}
+	}()
+	return late, func() {
+		cancel()
+		<-done
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,159 @@
+package bridge
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/polyjms/polyjms/jms"
+)
+
+const (
+	defaultBatch = 1000
+	maxBatch     = 10_000
+
+	// twoWaySuffix keeps a two-way route, whose subscriptions are no-local, from
+	// redefining an existing subscription, which would discard its backlog.
+	twoWaySuffix = "-two-way"
+)
+
+// Config says what a bridge moves. Only Routes is required.
+type Config struct {
+	Routes []Route
+
+	// Park is the queue for messages that the far side refuses. It is on the
+	// broker that they came from, and is Queue("bridge.parked") by default. They
+	// get [jms.PropDeadLetterOrigin] and [jms.PropDeadLetterReason], and no expiry.
+	Park jms.Destination
+
+	// Batch is the most messages that a route sends before it acknowledges them,
+	// and so the most that one failure repeats. The default is 1,000, and the
+	// limit 10,000.
+	Batch int
+
+	// AllowScan lets [Bridge.DryRun] count a queue on a broker where looking at a
+	// message flags it as redelivered, as on RabbitMQ.
+	AllowScan bool
+
+	// Warn is told of each parked message, each new reason for waiting and each
+	// reply that is given up. Calls may overlap, and hold up their route. By
+	// default they are logged to [slog.Default].
+	Warn func(error)
+}
+
+// A Route carries one queue or topic subscription of the source to the target.
+type Route struct {
+	// From is on the source and To on the target. They may differ in name and in
+	// kind. A zero To means the same as From.
+	From, To jms.Destination
+
+	// Selector limits the route to the messages that satisfy it.
+	Selector string
+
+	// Durable names a durable subscription to the topic From, under the source
+	// connection's client id. It is created if it is missing. Without one, a topic
+	// route misses what is published while the bridge is away.
+	//
+	// To take over an application's subscription, give its Selector, Shared and
+	// NoLocal exactly: a broker discards the backlog of a subscription that is
+	// opened with another topic, selector or no-local setting.
+	Durable         string
+	Shared, NoLocal bool
+
+	// TwoWay also carries the topic To back to the topic From. Neither direction
+	// takes what this bridge has published, so nothing loops. If Durable is set,
+	// both connections need a client id, and the subscription on each has that
+	// name followed by "-two-way".
+	TwoWay bool
+
+	// KeepReplyTo leaves ReplyTo as it is, for requesters that move to the target.
+	KeepReplyTo bool
+
+	// Replies lists reply destinations on the source whose replies are relayed
+	// from the start. Any other is relayed once a request has named it, so after
+	// a restart its replies wait on the target until the next request.
+	Replies []jms.Destination
+}
+
+func (c Config) withDefaults() (Config, error) {
+	c.Park = cmp.Or(c.Park, jms.Queue("bridge.parked"))
+	c.Batch = cmp.Or(c.Batch, defaultBatch)
+	if c.Warn == nil {
+		c.Warn = func(err error) { slog.Warn(err.Error()) }
+	}
+	switch {
+	case len(c.Routes) == 0:
+		return c, errors.New("there is no route")
+	case c.Batch < 1 || c.Batch > maxBatch:
+		return c, fmt.Errorf("a batch of %d is outside 1 to %d", c.Batch, maxBatch)
+	case c.Park.IsTopic() || c.Park.IsTemporary():
+		return c, fmt.Errorf("the parking place must be a lasting queue, and %s is not", c.Park)
+	}
+	c.Routes = slices.Clone(c.Routes)
+	for i := range c.Routes {
+		r := &c.Routes[i]
+		r.To, r.Replies = cmp.Or(r.To, r.From), slices.Clone(r.Replies)
+		if err := r.check(c.Park, c.Routes[:i]); err != nil {
+			return c, fmt.Errorf("route %d, from %q: %w", i+1, r.From, err)
+		}
+	}
+	return c, nil
+}
+
+func (r Route) check(park jms.Destination, earlier []Route) error {
+	switch {
+	case r.From.IsZero():
+		return errors.New("it has no source")
+	case r.From.IsTemporary() || r.To.IsTemporary() || slices.ContainsFunc(r.Replies, jms.Destination.IsTemporary):
+		return errors.New("it names a temporary destination")
+	case slices.ContainsFunc(r.Replies, jms.Destination.IsZero):
+		return errors.New("one of its reply destinations is empty")
+	case r.From == park:
+		return errors.New("that is the parking queue; to move parked messages, park in another")
+	case r.Durable != "" && !r.From.IsTopic():
+		return errors.New("only a topic has durable subscriptions")
+	case r.Durable == "" && (r.Shared || r.NoLocal):
+		return errors.New("shared and no-local describe a durable subscription, and it names none")
+	case r.Shared && (r.NoLocal || r.TwoWay):
+		return errors.New("a shared subscription cannot be no-local or two-way")
+	case r.TwoWay && (!r.From.IsTopic() || !r.To.IsTopic()):
+		return errors.New("a two-way route needs a topic at both ends, as messages would circle between queues")
+	case r.KeepReplyTo && len(r.Replies) > 0:
+		return errors.New("it keeps reply-to, so it has no replies to relay")
+	}
+	for i, e := range earlier {
+		same := e.From == r.From && e.Selector == r.Selector
+		switch {
+		case r.Durable != "" && e.subscription() == r.subscription():
+			return fmt.Errorf("route %d has the durable subscription %q too", i+1, r.Durable)
+		case same && !r.From.IsTopic():
+			return fmt.Errorf("route %d reads that queue too, and each would get only some of its messages", i+1)
+		case same && e.To == r.To:
+			return fmt.Errorf("route %d is the same, so each message would cross twice", i+1)
+		}
+	}
+	return nil
+}
+
+func (r Route) subscription() string {
+	if r.TwoWay && r.Durable != "" {
+		return r.Durable + twoWaySuffix
+	}
+	return r.Durable
+}
+
+func (r Route) consumerOptions() []jms.ConsumerOption {
+	opts := []jms.ConsumerOption{jms.WithSelector(r.Selector)}
+	switch {
+	case r.Shared:
+		opts = append(opts, jms.WithSharedDurable(r.subscription()))
+	case r.Durable != "":
+		opts = append(opts, jms.WithDurable(r.subscription()))
+	}
+	if r.NoLocal || r.TwoWay {
+		opts = append(opts, jms.WithNoLocal())
+	}
+	return opts
+}
