@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/polyjms/polyjms/internal/brokertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -43,7 +44,9 @@ func (r *rig) certificate(name string, parent *tls.Certificate) (tls.Certificate
 	return certificate, file
 }
 
+// The test opens a port of its own, on which a client certificate is optional.
 func TestTLSAndCertificateLogin(t *testing.T) {
+	brokertest.MutualTLSURL(t, "rabbitmq") // a node that has this offers EXTERNAL
 	r := newRig(t)
 	u := r.parsedURL()
 	ca, caFile := r.certificate("authority", nil)
@@ -58,19 +61,9 @@ func TestTLSAndCertificateLogin(t *testing.T) {
 	u.Scheme, u.Host = "rabbitmq+tls", free.Addr().String()
 	r.check(free.Close())
 	listener := fmt.Sprintf(`{"127.0.0.1", %s}`, u.Port())
-	r.ctl("eval", fmt.Sprintf(`
-		{ok, _} = application:ensure_all_started(ssl),
-		ok = rabbit_networking:start_ssl_listener(%s, [{cacertfile, %q}, {certfile, %q}, {keyfile, %[3]q}, {verify, verify_peer}, {fail_if_no_peer_cert, false}], 1),
-		[Plugin] = [P || Dir <- string:split(element(2, application:get_env(rabbit, plugins_dir)), ":", all), P <- filelib:wildcard(Dir ++ "/rabbitmq_auth_mechanism_ssl-*/ebin")],
-		code:add_patha(Plugin),
-		rabbit_registry:register(auth_mechanism, <<"EXTERNAL">>, rabbit_auth_mechanism_ssl),
-		application:set_env(rabbit, ssl_options, [{verify, verify_peer}]),
-		application:set_env(rabbit, ssl_cert_login_from, common_name),
-		application:set_env(rabbit, auth_mechanisms, ['EXTERNAL' | element(2, application:get_env(rabbit, auth_mechanisms))]).`, listener, caFile, serverFile))
-	defer r.ctl("eval", fmt.Sprintf(`
-		application:set_env(rabbit, auth_mechanisms, element(2, application:get_env(rabbit, auth_mechanisms)) -- ['EXTERNAL']),
-		application:set_env(rabbit, ssl_options, []),
-		rabbit_networking:stop_tcp_listener(%s).`, listener))
+	r.ctl("eval", fmt.Sprintf(`ok = rabbit_networking:start_ssl_listener(%s,
+		[{cacertfile, %q}, {certfile, %q}, {keyfile, %[3]q}, {verify, verify_peer}, {fail_if_no_peer_cert, false}], 1).`, listener, caFile, serverFile))
+	defer r.ctl("eval", fmt.Sprintf(`rabbit_networking:stop_tcp_listener(%s).`, listener))
 
 	roundTrip := func(config *tls.Config) {
 		q, s := r.queue(), r.session(jms.AutoAck, jms.WithTLS(config))
