@@ -20,7 +20,7 @@ func FuzzParseDestination(f *testing.F) {
 }
 
 func FuzzURLShowsWhereItLeads(f *testing.F) {
-	for _, seed := range []string{"amqp://u%40:p@a:1,[::1]:2/v%2Fh?heartbeat=1s&tlsCA=%2Fca", "mem://", " KAFKA+tls://é, b:9092\n"} {
+	for _, seed := range []string{"amqp://u%40:p@a:1,[::1]:2/v%2Fh?heartbeat=1s&tlsCA=%2Fca", "mem://", "a:///%40", " KAFKA+tls://é, b:9092\n"} {
 		f.Add(seed)
 	}
 	fuzz.Run(f, func(t *testing.T, raw string) {

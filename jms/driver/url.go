@@ -92,7 +92,7 @@ func (u *URL) String() string {
 	}
 	s += strings.Join(u.Hosts, ",")
 	if u.Path != "" {
-		s += "/" + url.PathEscape(u.Path)
+		s += "/" + strings.ReplaceAll(url.PathEscape(u.Path), "@", "%40")
 	}
 	if query := u.Params.redacted(); query != "" {
 		s += "?" + query
