@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"net/url"
 	"strings"
 	"testing"
@@ -17,7 +18,11 @@ func TestTLSAndLoginsFromTheURL(t *testing.T) {
 			t.Parallel()
 			withPassword, withCertificate := brokertest.TLSURL(t, broker), brokertest.MutualTLSURL(t, broker)
 			queue, peer := jms.Queue("jmsctl-"+rand.Text()), dialPeer(t, withPassword)
-			t.Cleanup(func() { noError(t, peer.conn.DeleteDestination(context.Background(), queue)) })
+			t.Cleanup(func() {
+				if err := peer.conn.DeleteDestination(context.Background(), queue); !errors.Is(err, jms.ErrNotSupported) {
+					noError(t, err)
+				}
+			})
 
 			jmsctl(t, "", "send", withPassword, queue.String(), "sealed").want(t, 0)
 			if got := jmsctl(t, "", "receive", withCertificate, queue.String(), "--count", "1").want(t, 0); !strings.Contains(got.stdout, "sealed") {

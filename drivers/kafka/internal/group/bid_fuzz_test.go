@@ -14,6 +14,7 @@ import (
 func FuzzBid(f *testing.F) {
 	f.Add([]byte(`{"partitions":4,"active":true,"pinned":[0,3],"round":1}`))
 	f.Add([]byte(`{"partitions":9223372036854775807,"pinned":[-1,1,1]}`))
+	f.Add([]byte(`{"partitions":4,"pinned":[-1]}`))
 	ours, err := bid{Topic: "t", Partitions: 4, Active: true, Pinned: []int32{1}}.encode()
 	if err != nil {
 		f.Fatal(err)
@@ -35,7 +36,7 @@ func FuzzBid(f *testing.F) {
 			}
 			dealt = append(dealt, s.Partitions...)
 		}
-		if slices.Sort(dealt); len(dealt) < 4 || len(slices.Compact(slices.Clone(dealt))) != len(dealt) {
+		if slices.Sort(dealt); len(dealt) < 4 || dealt[0] < 0 || len(slices.Compact(slices.Clone(dealt))) != len(dealt) {
 			t.Errorf("dealt out %v", dealt)
 		}
 	})
