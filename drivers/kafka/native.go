@@ -41,6 +41,8 @@ func nativeDifferences() []driver.Difference {
 		{Row: "priority.backlog", Reason: "A consumer group reads each partition in the order of its offsets."},
 		{Row: "selector.queue", Unsupported: true, Reason: "A partition has one consumer in a group, so nobody else would get what a selector rejects."},
 		{Row: "order.subset", Reason: "A partition that moves to a consumer may hold messages older than those it has had from its other partitions."},
+		{Row: "browse.lists", Reason: "A consumer group does not record which messages its members hold."},
+		{Row: "ack.client.consumer-closed", Reason: "Only a partition's owner can commit its offset, so a closed consumer keeps the partition until its messages are settled."},
 		{Row: "delay.header", Unsupported: true, Reason: noDelay},
 		{Row: "delay.not-early", Unsupported: true, Reason: noDelay},
 		{Row: "delay.no-blocking", Unsupported: true, Reason: noDelay},
