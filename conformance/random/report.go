@@ -62,7 +62,7 @@ type Call struct {
 func describe(seed uint64, tr *trial) Divergence {
 	d := Divergence{Seed: seed, Row: tr.violation.Row, Reason: tr.violation.Reason, Events: tr.events}
 	for i, s := range tr.steps {
-		d.Calls = append(d.Calls, Call{Text: s.Op.String(), Outcome: s.Outcome(), Drain: i >= len(tr.program)})
+		d.Calls = append(d.Calls, Call{Text: s.String(), Outcome: s.Outcome(), Drain: i >= len(tr.program)})
 	}
 	return d
 }

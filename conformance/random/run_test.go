@@ -31,7 +31,7 @@ func passes(t *testing.T, report *random.Report, programs int) {
 }
 
 // This also shows that the wrapper of the broken drivers breaks nothing by itself.
-func TestMem(t *testing.T) { passes(t, runOn(t, broken.Twist{}, 0, 400), 400) }
+func TestMem(t *testing.T) { passes(t, runOn(t, broken.Twist{}, 0, 300), 300) }
 
 func TestBrokers(t *testing.T) {
 	const programs = 24

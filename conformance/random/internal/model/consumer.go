@@ -30,11 +30,18 @@ func (m *Model) openConsumer(s *session, op program.Op) {
 		}
 		m.release(k.store.consumers)
 	}
-	if k.prefetch > 0 {
+	if k.prefetch > 0 || m.partitioned() {
 		k.fetching = k.opened
 	}
 	m.consumers[op.Name] = k
 	s.consumers, k.store.consumers = append(s.consumers, k), append(k.store.consumers, k)
+}
+
+// partitioned reports whether the backend declares that it divides a queue among
+// its consumers in advance, so that none can select, and a share has no order.
+// A consumer then holds its share whatever its prefetch.
+func (m *Model) partitioned() bool {
+	return m.declared["selector.queue"] == Unsupported && m.declared["order.subset"] == Differs
 }
 
 // release frees all that the closed ones among the consumers hold, except what

@@ -69,7 +69,7 @@ type Message struct {
 	NonPersistent bool
 }
 
-// Adaptive, as a prefetch, leaves the choice to the product.
+// Adaptive is the prefetch that leaves the choice to the product.
 const Adaptive = -1
 
 // A Source is what a consumer reads, and how.
