@@ -33,6 +33,7 @@ type conn struct {
 
 	mu          sync.Mutex // guards the fields below
 	targets     map[driver.Destination]*target
+	natives     map[string]bool       // the topics that were native when last used
 	temporaries map[string]*temporary // by Kafka topic
 	registry    *registrar            // nil until it is needed
 }
@@ -75,6 +76,7 @@ func newConn(config Config, o driver.Options, client *kafkawire.Client) *conn {
 		producer:        client.NewProducer(),
 		openingRegistry: newGate(),
 		targets:         map[driver.Destination]*target{},
+		natives:         map[string]bool{},
 		temporaries:     map[string]*temporary{},
 	}
 	c.env = journal.Env{Client: client, Producer: client.NewProducer(), Lease: config.Lease, Warn: c.warn}

@@ -23,6 +23,10 @@ type target struct {
 
 var errOtherKind = fmt.Errorf("%w: a queue and a topic cannot share a name on Kafka, and the other has this one", driver.ErrInvalidDestination)
 
+// Whoever deleted a native topic may be about to make it again. A managed one in
+// its place would be trimmed under all its other readers.
+var errNativeGone = fmt.Errorf("%w: the native topic was deleted, and this connection will not put a managed one in its place", driver.ErrInvalidDestination)
+
 // lookUp asks the cluster about d, in one request, and creates nothing.
 func (c *conn) lookUp(ctx context.Context, d driver.Destination) (*target, error) {
 	topic, err := dataTopic(d)
@@ -63,9 +67,12 @@ func (c *conn) lookUp(ctx context.Context, d driver.Destination) (*target, error
 func (c *conn) find(ctx context.Context, d driver.Destination) (*target, error) {
 	t, err := c.lookUp(ctx, d)
 	if err == nil && t.partitions == 0 && !d.Temporary {
-		if t.native {
+		switch {
+		case t.native:
 			err = c.createNative(ctx, d)
-		} else {
+		case c.wasNative(t.topic):
+			err = errNativeGone
+		default:
 			err = c.createManaged(ctx, d)
 		}
 		if err == nil {
@@ -80,7 +87,24 @@ func (c *conn) find(ctx context.Context, d driver.Destination) (*target, error) 
 	case t.partitions > 1 && !t.native:
 		return nil, fmt.Errorf("%w: topic %s has %d partitions, and a managed destination must have one", driver.ErrIllegalState, t.topic, t.partitions)
 	}
+	c.noteKind(t.topic, t.native)
 	return t, nil
+}
+
+func (c *conn) noteKind(topic string, native bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !native {
+		delete(c.natives, topic)
+	} else if len(c.natives) < maxTargets {
+		c.natives[topic] = true
+	}
+}
+
+func (c *conn) wasNative(topic string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.natives[topic]
 }
 
 // resolve is find, from memory if it can be. Temporary destinations are looked
@@ -121,11 +145,19 @@ func (c *conn) createManaged(ctx context.Context, d driver.Destination) error {
 	if err != nil {
 		return explainCollision(err)
 	}
-	if _, err = c.lookUp(ctx, d); err == nil { // the other kind may have appeared meanwhile
-		err = managed.Create(ctx, c.env, stateTopic(d), func() (bool, error) {
+	err = managed.Create(ctx, c.env, stateTopic(d), managed.DataTopic{
+		Name: d.Name,
+		Exists: func() (bool, error) {
+			t, err := c.lookUp(ctx, d) // the other kind may have appeared meanwhile, too
+			return err == nil && t.partitions > 0, err
+		},
+		Create: func() (bool, error) {
 			created, err := c.client.CreateTopic(ctx, c.dataSpec(d.Name, d))
 			return created, explainCollision(err)
-		})
+		},
+	})
+	if errors.Is(err, managed.ErrForeign) {
+		return c.client.DeleteTopics(ctx, stateTopic(d)) // which leaves it native
 	}
 	if created && errors.Is(err, driver.ErrInvalidDestination) {
 		return errors.Join(err, c.client.DeleteTopics(ctx, stateTopic(d)))
@@ -176,12 +208,14 @@ func (c *conn) Delete(ctx context.Context, d driver.Destination) error {
 	case t.partitions > 0:
 		err = c.deleteNative(ctx, d)
 	default:
+		c.noteKind(t.topic, false)
 		return nil
 	}
 	c.forget(d)
 	if err != nil {
 		return err
 	}
+	c.noteKind(t.topic, false)
 	c.logs.evict(d)
 	if !d.Topic {
 		return nil

@@ -116,7 +116,7 @@ func (k *call) await(ctx context.Context, res any) error {
 // The socket fails if no answer comes within timeout.
 func (s *socket) start(ctx context.Context, req protocol.Message, timeout time.Duration, k *call) (err error) {
 	k.key, k.done = req.ApiKey(), make(chan struct{})
-	if k.version, err = s.version(k.key); err != nil {
+	if k.version, err = s.version(req); err != nil {
 		return err
 	}
 	frame, err := encodeRequest(req, k.version, s.client.cfg.ClientID)
@@ -155,8 +155,12 @@ func (s *socket) roundTrip(ctx context.Context, req protocol.Message, res any, t
 	return k.await(ctx, res)
 }
 
-func (s *socket) version(key protocol.ApiKey) (int16, error) {
+func (s *socket) version(req protocol.Message) (int16, error) {
+	key := req.ApiKey()
 	ours := spoken[key]
+	if own, ok := req.(interface{ versions() versionRange }); ok {
+		ours = own.versions()
+	}
 	theirs, ok := s.versions[key]
 	if v := min(ours.max, theirs.max); key == protocol.ApiVersions || ok && v >= max(ours.min, theirs.min) {
 		return v, nil

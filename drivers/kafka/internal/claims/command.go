@@ -29,6 +29,8 @@ const (
 	// Create records that the driver makes the data topic. With Reset it has made
 	// it in place of an earlier one, about which everything is forgotten.
 	Create Op = "create"
+	// Bind records the Kafka id of the data topic, unless one is recorded.
+	Bind Op = "bind"
 	// Open starts Group at offset At, unless it is open or was lately dropped.
 	Open Op = "open"
 	// Drop ends Group.
@@ -38,7 +40,8 @@ const (
 	Pin Op = "pin"
 	// Unpin removes the writer's pin.
 	Unpin Op = "unpin"
-	// Trim gives up the data below offset At, as far as nobody needs it.
+	// Trim gives up the data below offset At, as far as nobody needs it. With no
+	// group it does nothing, as At may then be about an earlier data topic.
 	Trim Op = "trim"
 )
 
@@ -54,6 +57,7 @@ type Command struct {
 	Overtake bool    `json:"overtake,omitempty"`
 	At       int64   `json:"at,omitempty"`
 	Reset    bool    `json:"reset,omitempty"`
+	TopicID  string  `json:"topicId,omitempty"`
 }
 
 // A Result is what came of a command.

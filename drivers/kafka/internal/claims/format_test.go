@@ -51,6 +51,24 @@ func TestVersion1IsFrozen(t *testing.T) {
 	}
 }
 
+func TestTheFirstTopicIDIsStoredUntilAReset(t *testing.T) {
+	s := replica.New[claims.Command, claims.Result](claims.New())
+	for _, step := range [][2]string{
+		{`{"op":"bind","topicId":"first"}`, `{"topicId":"first"}`},
+		{`{"op":"bind","topicId":"second"}`, `{"topicId":"first"}`},
+		{`{"op":"create","reset":true}`, `{"created":true,"resets":1}`},
+	} {
+		r, err := replica.Decode[claims.Command]([]byte(`{"v":1,"by":"a","do":` + step[0] + `}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		s.Apply(s.Next, r, replica.NoTxn)
+		if got := string(s.Snapshot(replica.PartSize)[0].Data); !strings.HasSuffix(got, `"state":`+step[1]+`}`) {
+			t.Errorf("%s leads to %s", step[0], got)
+		}
+	}
+}
+
 func TestAnotherVersionIsRefusedAndJunkIsNot(t *testing.T) {
 	_, err := replica.Decode[claims.Command]([]byte(`{"do":["a","new","shape"],"v":2,"by":"a"}`))
 	if !errors.Is(err, driver.ErrNotSupported) || !strings.Contains(err.Error(), "version 2") {

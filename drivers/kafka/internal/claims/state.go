@@ -5,6 +5,7 @@
 package claims
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -21,6 +22,8 @@ type State struct {
 	Created bool  `json:"created,omitempty"` // the driver made the data topic
 	Resets  int   `json:"resets,omitempty"`  // how often it made it anew
 	Trimmed int64 `json:"trimmed,omitempty"` // the data below may be deleted
+
+	TopicID string `json:"topicId,omitempty"` // of the data topic that the offsets belong to
 
 	Groups  map[string]*Group       `json:"groups,omitempty"`
 	Dropped []string                `json:"dropped,omitempty"`
@@ -76,6 +79,8 @@ func (s *State) Apply(by replica.Owner, c Command, producer int64) Result {
 			s.Repair()
 		}
 		s.Created = true
+	case Bind:
+		s.TopicID = cmp.Or(s.TopicID, c.TopicID)
 	case Open:
 		return Result{OK: s.open(c.Group, c.At)}
 	case Drop:
@@ -85,7 +90,9 @@ func (s *State) Apply(by replica.Owner, c Command, producer int64) Result {
 	case Unpin:
 		delete(s.Pins, by)
 	case Trim:
-		s.Trimmed = max(s.Trimmed, min(c.At, s.Floor()))
+		if len(s.Groups) > 0 {
+			s.Trimmed = max(s.Trimmed, min(c.At, s.Floor()))
+		}
 	default:
 		if g := s.Groups[c.Group]; g != nil {
 			return s.applyTo(g, by, c, producer)

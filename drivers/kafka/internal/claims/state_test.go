@@ -37,6 +37,15 @@ func TestTrimStopsAtTheSlowestGroupOrPin(t *testing.T) {
 	}
 }
 
+func TestALateTrimSparesANewDataTopic(t *testing.T) {
+	s := claims.New()
+	run(s, "a", claims.Command{Op: claims.Open, At: 1000}, claims.Command{Op: claims.Create, Reset: true})
+	run(s, "stalled", claims.Command{Op: claims.Trim, At: 1000})
+	if run(s, "a", claims.Command{Op: claims.Open}); s.Floor() != 0 {
+		t.Errorf("the new queue starts at %d", s.Floor())
+	}
+}
+
 func TestALateOpenDoesNotReviveADroppedGroup(t *testing.T) {
 	s := claims.New()
 	if run(s, "a", claims.Command{Op: claims.Drop, Group: "S"}, claims.Command{Op: claims.Open, Group: "S"}).OK || len(s.Groups) > 0 {

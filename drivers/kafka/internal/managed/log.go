@@ -28,6 +28,10 @@ import (
 // taken away.
 var ErrNotHeld = fmt.Errorf("%w: the claim on a message was lost", driver.ErrConnectionLost)
 
+// errRefused ends a log, and so reaches settlements that are on their way and may
+// yet count. It must not match [ErrNotHeld].
+var errRefused = fmt.Errorf("%w: the claim log refused a settlement", driver.ErrConnectionLost)
+
 var errClosed = fmt.Errorf("%w: the destination is closed", driver.ErrConnectionLost)
 
 // queueGroup is the one group of a queue.
@@ -131,6 +135,9 @@ func (l *Log) findPosition(ctx context.Context) (err error) {
 		settled = max(settled, g.Done.End())
 	}
 	l.mu.Unlock()
+	if err := l.checkIdentity(ctx); err != nil {
+		return err
+	}
 	if l.position, err = journal.Offset(ctx, l.cfg.Client, kafkawire.LastStable, l.data); err != nil || settled <= l.position {
 		return err
 	}

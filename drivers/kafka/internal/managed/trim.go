@@ -65,6 +65,12 @@ func (l *Log) trim(ctx context.Context, least int64) {
 	if !worth {
 		return
 	}
+	if err := l.checkIdentity(ctx); err != nil {
+		if errors.Is(err, driver.ErrIllegalState) {
+			l.Fail(err)
+		}
+		return
+	}
 	if _, err := l.do(ctx, l.main, claims.Command{Op: claims.Trim, At: floor}); err != nil {
 		return
 	}
