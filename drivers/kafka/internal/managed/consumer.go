@@ -179,7 +179,7 @@ func (c *Consumer) check(result claims.Result, err error) error {
 		err = fmt.Errorf("%w: %w", ErrNotHeld, err)
 	case err == nil && !result.OK:
 		err = ErrNotHeld
-		c.log.Fail(err)
+		c.log.Fail(errRefused)
 	}
 	return c.explain(err)
 }

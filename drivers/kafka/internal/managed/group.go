@@ -144,7 +144,7 @@ func (l *Log) Drop(ctx context.Context, subscription string) error {
 		return err
 	}
 	if ours, needed := l.retention(); !ours || needed {
-		return nil
+		return l.keepData(ctx) // an earlier try may have ended between the steps below
 	}
 	if err := l.cfg.Client.AlterTopicConfig(ctx, l.cfg.DataTopic, nil, "retention.ms", "retention.bytes"); err != nil {
 		return fmt.Errorf("restore the retention of topic %s: %w", l.cfg.DataTopic, err)
