@@ -120,15 +120,15 @@ func (f *conformFlags) backends(urls []string, stderr io.Writer) ([]conformance.
 	var backends []conformance.Backend
 	restartable := false
 	for _, url := range urls {
-		options, err := dialOptions(url)
+		target, err := resolveBroker(url)
 		if err != nil {
 			return nil, err
 		}
-		u, err := driver.ParseURL(url)
+		u, err := driver.ParseURL(target.url)
 		if err != nil {
 			return nil, usageError{err}
 		}
-		b := conformance.Backend{URL: url, Options: options, Parallel: f.parallel, Timeout: f.timeout}
+		b := conformance.Backend{URL: target.url, Options: target.options, Parallel: f.parallel, Timeout: f.timeout}
 		switch {
 		case u.Scheme == "mem":
 			broker := mem.Named(strings.Join(u.Hosts, ""))
@@ -189,7 +189,7 @@ var plainWord = regexp.MustCompile(`^[A-Za-z0-9@%+=:,./_-]+$`)
 func (f *conformFlags) commandLine(urls []string) string {
 	words := []string{"jmsctl", "conform"}
 	for _, url := range urls {
-		words = append(words, driver.Redact(url))
+		words = append(words, redact(url))
 	}
 	if f.run != "" {
 		words = append(words, "--run", f.run)

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,33 +16,86 @@ import (
 
 	"github.com/polyjms/polyjms/jms"
 	"github.com/polyjms/polyjms/jms/driver"
+	"github.com/polyjms/polyjms/jms/javaconf"
 )
 
 // gracePeriod bounds what must finish after an interrupt: a send or an acknowledgement, and the close.
 const gracePeriod = 15 * time.Second
 
-// dialOptions checks url, and supplies from the environment the credentials that it leaves out.
-func dialOptions(url string) ([]jms.DialOption, error) {
-	u, err := driver.ParseURL(url)
+// A broker is what a URL argument stands for.
+type broker struct {
+	url     string // for jms.Dial, together with options; it may hold a password
+	options []jms.DialOption
+	name    string // the URL with no password
+
+	java *javaconf.Config // if the argument was a Java client's URL
+}
+
+// javaURL matches what only Java clients take: a list, one of their schemes, or an
+// AMQP URL with an option of Qpid's.
+var javaURL = regexp.MustCompile(`(?is)^\s*(?:\(|(?:failover|discovery|fanout):|` +
+	`(?:tcp|ssl|(?:auto\+)?nio(?:\+ssl)?|auto(?:\+ssl)?|vm|peer|udp|jgroups|multicast|zeroconf|https?|wss?|amqpwss?)://|` +
+	`amqps?://[^?]*\?(?:.*[&;])?(?:jms|amqp|transport|failover|sasl|provider)\.)`)
+
+// ownPrefixed matches the options that our URLs also take with Java's prefix.
+var ownPrefixed = regexp.MustCompile(`\bjms\.(clientID|useAsyncSend|alwaysSyncSend)=`)
+
+func isJavaURL(arg string) bool { return javaURL.MatchString(ownPrefixed.ReplaceAllString(arg, "$1=")) }
+
+// resolveBroker checks a URL, ours or a Java client's, and supplies from the
+// environment the credentials that it leaves out. Its errors are usage errors.
+func resolveBroker(arg string) (b broker, err error) {
+	if b.url = arg; isJavaURL(arg) {
+		if b.java, err = javaconf.ParseURL(arg); err == nil {
+			err = b.java.Err()
+		}
+		if err != nil {
+			return broker{}, usageError{err}
+		}
+		b.url, b.options = b.java.URL(), b.java.DialOptions()
+	}
+	u, err := driver.ParseURL(b.url)
 	if err != nil {
-		return nil, usageError{err}
+		return broker{}, usageError{err}
 	}
 	if _, known := driver.Lookup(u.Scheme); !known {
-		return nil, usagef("unknown URL scheme %q (the schemes are %s)", u.Scheme, strings.Join(driver.Schemes(), ", "))
+		return broker{}, usagef("unknown URL scheme %q (the schemes are %s)", u.Scheme, strings.Join(driver.Schemes(), ", "))
 	}
+	b.name = u.String()
 	user, password := cmp.Or(u.User, os.Getenv("JMS_USER")), cmp.Or(u.Password, os.Getenv("JMS_PASSWORD"))
 	switch {
 	case user == u.User && password == u.Password:
-		return nil, nil
 	case user == "":
-		return nil, usagef("JMS_PASSWORD is set, but no user is: set JMS_USER, or write %s://USER@HOST", u.Scheme)
+		return broker{}, usagef("JMS_PASSWORD is set, but no user is: set JMS_USER, or write %s://USER@HOST", u.Scheme)
+	default: // first, so that a Java URL's own password wins
+		b.options = slices.Insert(b.options, 0, jms.WithCredentials(user, password))
 	}
-	return []jms.DialOption{jms.WithCredentials(user, password)}, nil
+	return b, nil
+}
+
+// dial connects, with opts after the broker's own options.
+func (b broker) dial(ctx context.Context, opts ...jms.DialOption) (*jms.Conn, error) {
+	if opts = slices.Concat(b.options, opts); b.java != nil {
+		return b.java.Dial(ctx, opts...) // which explains a port that is not for AMQP
+	}
+	return jms.Dial(ctx, b.url, opts...)
+}
+
+// redact gives a URL argument, ours or a Java client's, with no password in it.
+func redact(arg string) string {
+	if !isJavaURL(arg) {
+		return driver.Redact(arg)
+	}
+	if b, err := resolveBroker(arg); err == nil {
+		return b.name
+	}
+	return "(Java URL)"
 }
 
 // urlOption returns the first of the named options that url sets, or "".
 func urlOption(url string, names ...string) (value string) {
-	if u, err := driver.ParseURL(url); err == nil {
+	b, _ := resolveBroker(url)
+	if u, err := driver.ParseURL(b.url); err == nil {
 		for _, name := range names {
 			value = cmp.Or(value, u.Params.String(name, ""))
 		}
@@ -58,7 +113,7 @@ func withClientID(id string) []jms.DialOption {
 
 // parseTarget checks the URL and DEST arguments, in that order, and returns the destination.
 func parseTarget(args []string) (jms.Destination, error) {
-	if _, err := dialOptions(args[0]); err != nil {
+	if _, err := resolveBroker(args[0]); err != nil {
 		return jms.Destination{}, err
 	}
 	return parseDestination("DEST", args[1])
@@ -74,14 +129,14 @@ func parseDestination(what, text string) (d jms.Destination, err error) {
 // withSession calls f with a session on a new connection, which it then closes.
 // Connection events, such as a loss, go to standard error.
 func withSession(cmd *cobra.Command, url string, mode jms.AckMode, f func(*jms.Session) error, opts ...jms.DialOption) (err error) {
-	credentials, err := dialOptions(url)
+	b, err := resolveBroker(url)
 	if err != nil {
 		return err
 	}
 	events := log.New(cmd.ErrOrStderr(), "jmsctl: ", 0)
-	opts = append(append(opts, credentials...), jms.WithEvents(func(e jms.Event) { events.Print(escape(e.String())) }))
+	opts = append(opts, jms.WithEvents(func(e jms.Event) { events.Print(escape(e.String())) }))
 
-	conn, err := jms.Dial(cmd.Context(), url, opts...)
+	conn, err := b.dial(cmd.Context(), opts...)
 	if err != nil {
 		return err
 	}

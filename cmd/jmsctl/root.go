@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/polyjms/polyjms/jms"
-	"github.com/polyjms/polyjms/jms/driver"
 )
 
 const (
@@ -29,6 +28,7 @@ func newRootCommand() *cobra.Command {
 
 URL is amqp://HOST for ActiveMQ Artemis or Classic, rabbitmq://HOST or
 kafka://HOST; with TLS, amqps://, rabbitmq+tls:// or kafka+tls://.
+A Java client's URL, such as failover:(tcp://a,tcp://b), works too: see config.
 DEST is queue:NAME or topic:NAME.
 
 JMS_USER and JMS_PASSWORD give the credentials that a URL leaves out.
@@ -45,7 +45,7 @@ The exit code is 0 on success, 1 on a failure and 2 on wrong usage.`,
 			return usagef("no command given")
 		},
 	}
-	root.AddCommand(newSendCommand(), newReceiveCommand(), newBrowseCommand(), newUnsubscribeCommand(), newConformCommand(), newVersionCommand())
+	root.AddCommand(newSendCommand(), newReceiveCommand(), newBrowseCommand(), newUnsubscribeCommand(), newConfigCommand(), newConformCommand(), newVersionCommand())
 	return root
 }
 
@@ -86,7 +86,7 @@ var secretURL = regexp.MustCompile(`(?s)[A-Za-z][A-Za-z0-9+.-]*://.*[@?].*`)
 func hidePasswords(text string, args []string) string {
 	for _, arg := range args {
 		if url := secretURL.FindString(arg); url != "" {
-			quoted, redacted := strconv.Quote(url), driver.Redact(url)
+			quoted, redacted := strconv.Quote(url), redact(url)
 			text = strings.NewReplacer(url, redacted, quoted[1:len(quoted)-1], redacted).Replace(text)
 		}
 	}

@@ -16,7 +16,7 @@ func TestWrongUsage(t *testing.T) {
 		"send mem://u":                                      "too few arguments for: jmsctl send URL DEST",
 		"send mem://u queue:q two words":                    "put quotes round",
 		"send localhost queue:q x":                          "does not begin with a scheme",
-		"send tcp://localhost queue:q x":                    `unknown URL scheme "tcp"`,
+		"send ftp://localhost queue:q x":                    `unknown URL scheme "ftp"`,
 		"send mem://u orders x":                             `queue:NAME or topic:NAME, not "orders"`,
 		"send mem://u queue: x":                             "queue:NAME or topic:NAME",
 		"send mem://u queue:q x --priority 10":              "from 0 to 9",

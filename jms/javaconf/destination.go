@@ -1,0 +1,184 @@
+package javaconf
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/polyjms/polyjms/jms"
+)
+
+// usage is what a configuration says of destinations, listeners and sends.
+type usage struct {
+	jndi  bool              // names must be declared
+	amqp  bool              // a name may carry Classic's options
+	named map[string]target // by JNDI name
+
+	topics             bool // a plain name is a topic
+	defaultDestination string
+
+	topicPrefetch, durablePrefetch *int
+
+	workers int
+	durable bool
+	ackMode jms.AckMode
+	send    []jms.SendOption
+}
+
+// A target is a destination with the consumer options that its name carried.
+type target struct {
+	to      jms.Destination
+	options []jms.ConsumerOption
+	err     error
+}
+
+// Destination returns what a name means to the Java service, and the options for
+// its consumers.
+//
+// With a jndi.properties file the name is one that the file declares, or
+// "dynamicQueues/NAME" or "dynamicTopics/NAME". Otherwise it is the destination's
+// own name: a queue, or a topic if spring.jms.pub-sub-domain is set. The empty
+// name is Spring's default destination. A destination's name may carry Classic's
+// options, as in "ORDERS?consumer.prefetchSize=10"; one that is refused gives an
+// error that matches [jms.ErrNotSupported].
+func (c *Config) Destination(name string) (jms.Destination, []jms.ConsumerOption, error) {
+	return c.usage.resolve(name, c.usage.topicPrefetch)
+}
+
+func (u *usage) resolve(name string, topicPrefetch *int) (jms.Destination, []jms.ConsumerOption, error) {
+	t := u.lookUp(name)
+	if t.err != nil {
+		return jms.Destination{}, nil, t.err
+	}
+	var options []jms.ConsumerOption
+	if t.to.IsTopic() && topicPrefetch != nil {
+		options = append(options, jms.WithPrefetch(*topicPrefetch))
+	}
+	return t.to, append(options, t.options...), nil
+}
+
+func (u *usage) lookUp(name string) target {
+	if t, ok := u.named[name]; ok {
+		return t
+	}
+	if name == "" {
+		name = u.defaultDestination
+	}
+	topic := u.topics
+	if rest, ok := strings.CutPrefix(name, "dynamicQueues/"); ok {
+		name, topic = rest, false
+	} else if rest, ok := strings.CutPrefix(name, "dynamicTopics/"); ok {
+		name, topic = rest, true
+	} else if u.jndi {
+		return target{err: fmt.Errorf("javaconf: %w: %q is not declared; the file has %q",
+			jms.ErrInvalidDestination, name, slices.Sorted(maps.Keys(u.named)))}
+	}
+	t, _ := parseTarget("the destination", name, topic, u.amqp)
+	return t
+}
+
+// parseTarget reads a destination's name, and returns the verdicts on it and on its options.
+func parseTarget(label, text string, topic, amqp bool) (target, []*entry) {
+	var s sheet
+	own := s.add(label, "", text)
+	name, query := text, ""
+	if amqp {
+		name, query, _ = strings.Cut(text, "?")
+	}
+	t := target{to: jms.Queue(name)}
+	if topic {
+		t.to = jms.Topic(name)
+	}
+	own.hidden = true
+	options, err := parseOptions(query, new(bool))
+	switch {
+	case err != nil:
+		own.refuse("%v", err)
+	case name == "":
+		own.refuse("it has no name")
+	case strayed.MatchString(name):
+		own.refuse("its value seems to hold a password: check the line ends")
+	case amqp && (strings.ContainsAny(name, "*>#,") || strings.Contains(name, "://")):
+		own.refuse("wildcards and composite destinations are not supported")
+	default:
+		own.apply("%v", t.to)
+	}
+	for _, o := range options {
+		s.add(label+"?"+o.name, o.name, o.value).suspect = o.suspect
+	}
+	t.options = consumerOptions(&s, topic)
+	t.err = refusals(s.settings())
+	return t, s.entries
+}
+
+func consumerOptions(s *sheet, topic bool) (options []jms.ConsumerOption) {
+	prefetch := s.take("consumer.prefetchSize")
+	if n, ok := prefetch.number(0); ok {
+		options = append(options, jms.WithPrefetch(n))
+		prefetch.apply("jms.WithPrefetch(%d) among the destination's options", n)
+	}
+	selector := s.take("consumer.selector")
+	if text, ok := selector.text(); ok {
+		options = append(options, jms.WithSelector(text))
+		selector.apply("jms.WithSelector among the destination's options")
+	}
+	noLocal := s.take("consumer.noLocal")
+	if on, ok := noLocal.flag(); on && topic {
+		options = append(options, jms.WithNoLocal())
+		noLocal.apply("jms.WithNoLocal among the destination's options")
+	} else if ok {
+		noLocal.apply("the consumer also gets what its own connection sends")
+	}
+	s.judge([]rule{
+		only("false", "exclusive consumers are not supported", "consumer.exclusive"),
+		only("false", "retroactive consumers are not supported", "consumer.retroactive"),
+		only("0", "consumer priorities are not supported", "consumer.priority"),
+		only("0", "the broker's own policy must limit a slow subscriber's backlog", "consumer.maximumPendingMessageLimit"),
+		harmless("it concerns the OpenWire protocol only", "consumer.dispatchAsync"),
+	})
+	return options
+}
+
+// A Listener holds the arguments for [jms.Conn.Serve] that match a listener of the Java service.
+type Listener struct {
+	From    jms.Destination
+	Options []jms.ServeOption
+
+	// AckMode is [jms.Transacted], as Serve always is, unless the configuration
+	// asks for another mode. For that, open a session and use [jms.Consumer.Listen].
+	AckMode jms.AckMode
+}
+
+// Listener returns the settings of a listener on a destination, which is named as
+// for [Config.Destination]. Subscription is needed, and used, only if
+// spring.jms.subscription-durable is set, which also makes the destination a topic.
+func (c *Config) Listener(destination, subscription string) (Listener, error) {
+	u := c.usage
+	prefetch := u.topicPrefetch
+	if u.durable { // which in Spring's listener container implies a topic
+		u.topics, prefetch = true, u.durablePrefetch
+	}
+	from, options, err := u.resolve(destination, prefetch)
+	if err != nil {
+		return Listener{}, err
+	}
+	if u.durable && from.IsTopic() {
+		if subscription == "" {
+			return Listener{}, errors.New("javaconf: a durable subscription needs its name, which in Spring is by default that of the listener's class and method")
+		}
+		options = append(options, jms.WithDurable(subscription))
+	}
+	l := Listener{From: from, AckMode: u.ackMode}
+	for _, o := range options {
+		l.Options = append(l.Options, o)
+	}
+	if u.workers > 1 && !from.IsTopic() {
+		l.Options = append(l.Options, jms.WithConcurrency(u.workers))
+	}
+	return l, nil
+}
+
+// SendOptions returns what spring.jms.template says of sends, for a producer or a single send.
+func (c *Config) SendOptions() []jms.SendOption { return slices.Clone(c.usage.send) }

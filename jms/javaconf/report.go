@@ -1,0 +1,66 @@
+package javaconf
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/polyjms/polyjms/jms"
+)
+
+// A Report tells what became of a configuration. It holds no password.
+type Report struct {
+	// Dialect names the Java client whose options were read, for people.
+	Dialect string `json:"dialect"`
+
+	// URL is [Config.URL].
+	URL string `json:"url"`
+
+	// Settings has each option, in the order read.
+	Settings []Setting `json:"settings"`
+
+	// Differences says, in a sentence each, where the connection will behave
+	// otherwise than Java's did, such as by another default.
+	Differences []string `json:"differences"`
+}
+
+// A Setting is one option of a configuration, and what became of it.
+type Setting struct {
+	// Name is as the configuration spells it.
+	Name string `json:"name"`
+
+	// Value is empty if the option is refused, or if it might hold a password.
+	Value string `json:"value,omitempty"`
+
+	Status Status `json:"status"`
+
+	// Note gives the effect of an applied option, and the reason for the others.
+	Note string `json:"note"`
+}
+
+// A Status is what became of an option.
+type Status string
+
+// The statuses.
+const (
+	// Applied says that the option takes effect, as its note describes.
+	Applied Status = "applied"
+	// Ignored says that the option has no effect, and that neither security nor
+	// durability depends on it.
+	Ignored Status = "ignored"
+	// Refused says that the option cannot be honoured, so that the configuration
+	// does not dial.
+	Refused Status = "refused"
+)
+
+func refusals(settings []Setting) error {
+	var reasons []string
+	for _, s := range settings {
+		if s.Status == Refused {
+			reasons = append(reasons, s.Name+": "+s.Note)
+		}
+	}
+	if reasons == nil {
+		return nil
+	}
+	return fmt.Errorf("javaconf: %w: %s", jms.ErrNotSupported, strings.Join(reasons, "\n\t"))
+}
