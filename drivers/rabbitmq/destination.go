@@ -136,8 +136,11 @@ func (c *conn) find(d driver.Destination, a names.Address) (*place, error) {
 	case refused(err, amqp.NotFound):
 		c.forget(a)
 		if d.Temporary {
+			if !missing(err) { // it is on its way out
+				err = fmt.Errorf("%w: %w", driver.ErrInvalidDestination, err)
+			}
 			err = fmt.Errorf("the temporary destination has ended: %w", err)
-		} else if a.Queue != "" && !strings.HasPrefix(a.Queue, "amq.") {
+		} else if missing(err) && a.Queue != "" && !strings.HasPrefix(a.Queue, "amq.") {
 			err = c.create(a.Queue)
 		}
 	}

@@ -33,6 +33,13 @@ func refused(err error, code int) bool {
 	return got == code
 }
 
+// missing reports whether the broker has no such queue or exchange. It gives the
+// same code for a queue that exists but has crashed, or whose node is down.
+func missing(err error) bool {
+	code, text := refusal(err)
+	return code == amqp.NotFound && strings.HasPrefix(text, "NOT_FOUND - no ")
+}
+
 // explain adds the fitting sentinel to an error of the client library.
 func (l *link) explain(err error) error {
 	if err == nil {
@@ -50,7 +57,7 @@ func (l *link) explain(err error) error {
 		return fmt.Errorf("%w: %w", driver.ErrIllegalState, err)
 	case code == amqp.AccessRefused:
 		return fmt.Errorf("%w: %w", driver.ErrSecurity, err)
-	case code == amqp.NotFound:
+	case missing(err):
 		return fmt.Errorf("%w: %w", driver.ErrInvalidDestination, err)
 	}
 	if match := sizeLimitPattern.FindStringSubmatch(text); match != nil {

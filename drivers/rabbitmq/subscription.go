@@ -120,12 +120,11 @@ func (c *conn) define(id names.Subscription, topic names.Address, fingerprint in
 			t = c.config.QueueType
 		}
 	}
-	err = c.admin(func(ch *amqp.Channel) error {
-		if err := declare(ch, name, subscriptionArgs(id, t, fingerprint)); err != nil {
-			return err
-		}
-		return ch.QueueBind(name, topic.Key, topic.Exchange, false, nil)
-	})
+	// A queue that cannot be declared is not ours to delete: it may have a backlog.
+	if err := c.admin(func(ch *amqp.Channel) error { return declare(ch, name, subscriptionArgs(id, t, fingerprint)) }); err != nil {
+		return nil, err
+	}
+	err = c.admin(func(ch *amqp.Channel) error { return ch.QueueBind(name, topic.Key, topic.Exchange, false, nil) })
 	if err != nil && fresh {
 		_ = c.deleteQueue(name)
 	} else if fresh {
@@ -158,7 +157,7 @@ func (c *conn) compare(id names.Subscription, fingerprint int64) (t QueueType, s
 
 func (c *conn) exists(queue string) (bool, error) {
 	err := c.look(queue)
-	if refused(err, amqp.NotFound) {
+	if missing(err) {
 		return false, nil
 	}
 	return err == nil, err

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -63,7 +64,7 @@ func Locate(d driver.Destination, topicExchange string) (Address, error) {
 	if rest, ok := strings.CutPrefix(name, exchangePrefix); ok {
 		escaped, key, _ := strings.Cut(rest, "/")
 		exchange, err := url.PathUnescape(escaped)
-		if err != nil || exchange == "" || strings.ContainsAny(exchange, "\r\n") || strings.HasPrefix(exchange, Prefix) {
+		if err != nil || exchange == "" || !utf8.ValidString(exchange) || strings.ContainsAny(exchange, "\r\n") || strings.HasPrefix(exchange, Prefix) {
 			return Address{}, invalid("write /exchanges/NAME/KEY, with %2F for a / and %25 for a % in NAME")
 		}
 		return Address{Exchange: exchange, Key: key}, nil

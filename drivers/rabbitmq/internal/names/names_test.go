@@ -59,7 +59,7 @@ func TestLocate(t *testing.T) {
 		}
 	}
 	for _, text := range []string{"", "topic:*", "topic:a.#.b", "queue:a\r", "queue:polyjms.v1.temp.t", "queue:" + strings.Repeat("x", 256),
-		"topic:/exchanges/", "topic:/exchanges/%zz/k", "topic:/exchanges/a%0A", "topic:/exchanges/polyjms.v1.delay.due"} {
+		"topic:/exchanges/", "topic:/exchanges/%zz/k", "topic:/exchanges/a%0A", "topic:/exchanges/%FF/k", "topic:/exchanges/polyjms.v1.delay.due"} {
 		d, _ := driver.ParseDestination(text)
 		if _, err := Locate(d, "topics"); !errors.Is(err, driver.ErrInvalidDestination) {
 			t.Errorf("%q: got %v", text, err)
