@@ -233,7 +233,7 @@ func (t *commit) applyConfirmed() error {
 		outcome = driver.Failed
 	}
 	for _, c := range t.acks {
-		if settleErr := c.lane.do(func() error { return c.lane.settle(outcome, c.tags) }); err == nil {
+		if settleErr := c.lane.do(func() error { return c.lane.settleAll(outcome, c.tags) }); err == nil {
 			err = settleErr
 		}
 	}

@@ -31,6 +31,7 @@ type consumer struct {
 	stopped  chan struct{}     // closed when it has
 	failed   atomic.Bool
 	settling atomic.Bool // set whenever one of its deliveries is settled
+	returned atomic.Bool // set whenever one goes back to the queue
 
 	mu     sync.Mutex // guards the fields below, and is held while the sink is called
 	sink   driver.Sink
@@ -168,6 +169,9 @@ func (c *consumer) Stop(ctx context.Context) error {
 		// A pinned consumer would only be sent the messages again.
 		const start = 100 * time.Millisecond
 		if c.queue.pinned() || c.queue.quorum && len(c.lane.heldBy(c)) > len(c.held)+len(c.unwanted) {
+			if c.staleBy.IsZero() {
+				c.returned.Store(false)
+			}
 			c.staleBy = time.Now().Add(start)
 			return nil
 		}
@@ -388,12 +392,16 @@ func (c *consumer) giveBack() error {
 }
 
 // refresh gives back what a stop left, which may belong behind messages that
-// have gone back since.
+// have gone back since. If none has, a pinned consumer keeps it: it would only
+// get it again, one step nearer to the queue's delivery limit.
 func (c *consumer) refresh() error {
 	if c.staleBy.IsZero() {
 		return nil
 	}
 	c.staleBy = time.Time{}
+	if c.queue.pinned() && !c.returned.Load() {
+		return nil
+	}
 	if err := c.awaitStragglers(func() bool { return true }); err != nil {
 		return err
 	}

@@ -148,6 +148,7 @@ type queue struct {
 	place *place
 
 	quorum    bool // it takes messages back in the order of their return, not of the queue
+	limited   bool // it may delete a message that is returned too often
 	fragile   bool // it may be deleted with its last consumer
 	leased    bool // it expires while it has no consumer
 	single    bool // only its oldest consumer gets messages
@@ -185,9 +186,13 @@ func (c *conn) openQueue(d driver.Destination, sweep bool) (*queue, error) {
 	q := &queue{name: a.Queue, place: p}
 	if declared == nil {
 		q.quorum, q.noGet, q.fragile = t != Classic, t != Classic, t != Quorum
-		q.uncounted = c.look(q.name) != nil
+		q.limited, q.uncounted = q.quorum, c.look(q.name) != nil
 	} else {
-		q.quorum, q.fragile = declared.args[argType] == string(Quorum), declared.autoDelete
+		// A queue that has the type by default need not have it as an argument.
+		stated := declared.args[argType]
+		q.quorum, q.fragile = stated == string(Quorum) || stated == nil && t == Quorum, declared.autoDelete
+		limit, set := declared.args[argDeliveryLimit].(int64)
+		q.limited = q.quorum && limit >= 0 && limit < deliveryLimit && (set || !c.version3())
 		q.single = declared.args[argSingleActive] == true
 		q.leased, q.noGet = declared.args[argExpires] != nil, q.single
 	}
@@ -205,14 +210,10 @@ func (c *conn) maySweep(q *queue, declared *declaration) error {
 		why = "its arguments cannot be learnt, which takes configure permission, and a delivery limit would delete them; if it has none, add allowScan=true to the URL"
 	case q.pinned() && q.noGet:
 		why = "it may have a single active consumer or be deleted with its last one"
+	case declared != nil && q.limited:
+		why = "it is a quorum queue whose delivery limit would delete them"
 	case declared != nil && q.quorum:
-		limit, set := declared.args[argDeliveryLimit].(int64)
-		if limit >= deliveryLimit {
-			return nil
-		}
-		if unlimited := limit < 0 || !set && c.version3(); !unlimited {
-			why = "it is a quorum queue whose delivery limit would delete them"
-		} else if !c.config.AllowScan {
+		if limit, _ := declared.args[argDeliveryLimit].(int64); limit < deliveryLimit && !c.config.AllowScan {
 			why = "a quorum queue with no delivery limit moves them to its tail; if order does not matter, add allowScan=true to the URL"
 		}
 	}

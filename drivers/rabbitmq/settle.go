@@ -7,13 +7,15 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
+func requeues(o driver.Outcome) bool { return o == driver.Failed || o == driver.Released }
+
 // The methods of lane in this file are for its jobs.
 
 // settle applies one outcome to tags.
 func (l *lane) settle(o driver.Outcome, tags []uint64) error {
 	for len(tags) > 0 {
 		n := len(tags)
-		if o == driver.Failed || o == driver.Released {
+		if requeues(o) {
 			n = l.returnable(tags)
 		}
 		if err := l.write(o, tags[:n]); err != nil {
@@ -28,6 +30,15 @@ func (l *lane) settle(o driver.Outcome, tags []uint64) error {
 	}
 	l.lingerIfLarge()
 	return nil
+}
+
+// settleAll is settle for a caller who is told that all of tags had the outcome.
+// Their consumer may have failed, and returned them, since the caller looked.
+func (l *lane) settleAll(o driver.Outcome, tags []uint64) error {
+	if !l.holds(tags) {
+		return errRevoked
+	}
+	return l.settle(o, tags)
 }
 
 // returnable gives how many of tags can go back together and keep their order.
@@ -48,7 +59,7 @@ func (l *lane) returnable(tags []uint64) int {
 // write adds an outcome to the transaction. It leaves out tags that are not
 // open, since settling one twice would close the channel.
 func (l *lane) write(o driver.Outcome, tags []uint64) error {
-	tags, multiple := l.strike(tags)
+	tags, multiple := l.strike(o, tags)
 	if multiple {
 		tags = []uint64{slices.Max(tags)}
 	}
@@ -71,7 +82,7 @@ func (l *lane) write(o driver.Outcome, tags []uint64) error {
 
 // strike takes tags out of the ledger. It returns those that were in it, and
 // whether one frame can settle them all.
-func (l *lane) strike(tags []uint64) (open []uint64, multiple bool) {
+func (l *lane) strike(o driver.Outcome, tags []uint64) (open []uint64, multiple bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	open = make([]uint64, 0, len(tags))
@@ -92,6 +103,9 @@ func (l *lane) strike(tags []uint64) (open []uint64, multiple bool) {
 		}
 		if h.consumer != nil {
 			h.consumer.settling.Store(true)
+			if requeues(o) {
+				h.consumer.returned.Store(true)
+			}
 		}
 	}
 	return open, len(open) > 1 && l.ledger.clearUpTo(slices.Max(open))

@@ -70,6 +70,8 @@ func (w *window) quick() bool { return w.streak >= quickStreak && w.src.Window >
 // size gives the prefetch of a new flow.
 func (w *window) size(want int) int {
 	switch {
+	case w.queue.limited && w.src.Window == 0: // each close would count against all that is held
+		return want
 	case w.queue.single: // a new flow would go to the end of the line
 		return max(want, w.src.Window, singleWindow)
 	case w.skipped >= skipRun && w.src.Window > 0:
@@ -104,6 +106,10 @@ func (w *window) step(want int) (time.Duration, error) {
 // renew gives a stalled consumer a new window.
 func (w *window) renew(size int) error {
 	if w.queue.single && !w.queue.fragile {
+		// A cancel gives up the turn, so let a settlement that is under way refill the flow.
+		if err := w.lane.do(func() error { return nil }); err != nil || !w.flow.full() {
+			return err
+		}
 		// RabbitMQ 3 sends nothing to a consumer that becomes active by a cancel.
 		return w.cancel()
 	}
@@ -228,32 +234,44 @@ func (w *window) pause() error {
 
 func (w *window) close() error { return w.cancel() }
 
+// drain sweeps the queue, so that it ends even while unselected messages keep
+// coming. The first few come one by one: for those a flow would be dearer.
 func (w *window) drain() error {
+	const few = 8
 	if w.queue.noGet || w.queue.pinned() && w.flow != nil {
 		return w.drainByFlow()
 	}
 	err := w.cancel()
-	for w.dry = false; err == nil && !w.dry && w.want() > 0; {
-		if err = w.get(); err == nil {
+	w.dry = false
+	s := &sweep{lane: w.lane.lane, queue: w.queue, do: w.fetch, visit: w.take}
+	for want := w.want(); err == nil && !s.done && want > 0; want = w.want() {
+		lot := 1
+		if s.taken >= few {
+			if w.queue.pinned() { // a sweep would go on one by one
+				return w.drainByFlow()
+			}
+			lot = w.size(want)
+		}
+		if err = s.next(lot); err == nil {
+			w.handOver()
 			err = w.discard()
 		}
 	}
-	w.dry = false
 	return err
 }
 
 func (w *window) drainByFlow() (err error) {
-	for err == nil && w.want() > 0 {
-		if w.flow == nil {
-			err = w.open(w.want())
-		} else if w.flow.full() {
-			err = w.replace(w.size(w.want()))
+	for want := w.want(); err == nil && want > 0; want = w.want() {
+		if w.flow != nil && w.flow.full() {
+			err = w.renew(w.size(want))
 		}
-		before := len(w.held)
+		if err == nil && w.flow == nil {
+			err = w.open(want)
+		}
 		if err == nil {
 			err = w.awaitStragglers(func() bool { return w.want() > 0 })
 		}
-		if err == nil && len(w.held) == before {
+		if w.handOver(); err == nil && w.want() >= want {
 			break
 		}
 	}
