@@ -76,7 +76,7 @@ func (o *outgoing) divert(delay int64) {
 	h[targetHeader] = cmp.Or(o.address.Exchange, defaultExchange)
 	if o.address.Exchange == "" {
 		// Should its queue be gone when it is due, it would be retried for ever
-		// and hold up the messages behind it. A retry would forget a BCC.
+		// and hold up the messages behind it. A retry on RabbitMQ 3 forgets a BCC.
 		h["CC"] = []any{names.Delay("sink")}
 	}
 	o.content.Expiration = "" // that would end a wait early; the header remains
@@ -114,7 +114,12 @@ func (c *conn) buildCascade(target string, delay int64) error {
 		return nil
 	}
 	err := c.admin(func(ch *amqp.Channel) error {
-		return ch.ExchangeBind(target, "", levelName(-1), false, amqp.Table{"x-match": "all", targetHeader: target})
+		match := amqp.Table{"x-match": "all", targetHeader: target}
+		if err := ch.ExchangeBind(target, "", levelName(-1), false, match); err != nil {
+			return err
+		}
+		// A message to a topic with no subscribers must go somewhere too.
+		return ch.QueueBind(names.Delay("sink"), "", levelName(-1), false, match)
 	})
 	if err != nil {
 		return fmt.Errorf("bind the delay queues to exchange %q: %w", target, err)
@@ -157,8 +162,9 @@ func declareDue(ch *amqp.Channel) error {
 	if err := ch.ExchangeDeclare(due, amqp.ExchangeHeaders, true, false, false, false, nil); err != nil {
 		return err
 	}
-	// A message to a topic with no subscribers must go somewhere too.
-	if err := declareBound(ch, names.Delay("sink"), sinkArgs(), due, amqp.Table{"x-match": "all"}); err != nil {
+	// The sink is not bound for messages to queues. A starting broker can restore
+	// bindings one by one, and a message with no route is kept, unlike one in the sink.
+	if err := declare(ch, names.Delay("sink"), sinkArgs()); err != nil {
 		return err
 	}
 	// Nothing can be bound to the default exchange, but a queue can dead-letter to it.
