@@ -79,3 +79,24 @@ func TestJavaURLOnArtemis(t *testing.T) {
 	jmsctl(t, "", "unsubscribe", url, "none").want(t, exitFailure, "refused")
 	jmsctl(t, "", "conform", url+";password="+u.Password, "--run", `^ack\.auto\.receive$`).want(t, 0)
 }
+
+// This is here, and not with package javaconf, since jmsctl links every driver.
+func TestSpringFilesDialRabbitMQAndKafka(t *testing.T) {
+	for name, text := range map[string]string{
+		"rabbitmq": "{addresses: '${HOST}', username: '${LOGIN}', password: '${SECRET}', virtual-host: /, requested-heartbeat: 30, publisher-confirm-type: simple}",
+		"kafka":    "{bootstrap-servers: ['${HOST}'], consumer: {group-id: g, auto-offset-reset: latest, properties.session.timeout.ms: 45000}, producer.transaction-id-prefix: tx-}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			u, err := driver.ParseURL(brokertest.URL(t, name))
+			noError(t, err)
+			path := filepath.Join(t.TempDir(), "application.yml")
+			noError(t, os.WriteFile(path, []byte("spring."+name+": "+text), 0o600))
+			config, err := javaconf.Load(path, javaconf.WithEnv([]string{"HOST=" + u.Hosts[0], "LOGIN=" + u.User, "SECRET=" + u.Password}))
+			noError(t, err)
+			conn, err := config.Dial(t.Context())
+			noError(t, err)
+			noError(t, conn.Ping(t.Context()))
+			noError(t, conn.Close(t.Context()))
+		})
+	}
+}

@@ -75,10 +75,7 @@ func resolveBroker(arg string) (b broker, err error) {
 
 // dial connects, with opts after the broker's own options.
 func (b broker) dial(ctx context.Context, opts ...jms.DialOption) (*jms.Conn, error) {
-	if opts = slices.Concat(b.options, opts); b.java != nil {
-		return b.java.Dial(ctx, opts...) // which explains a port that is not for AMQP
-	}
-	return jms.Dial(ctx, b.url, opts...)
+	return jms.Dial(ctx, b.url, slices.Concat(b.options, opts)...)
 }
 
 // redact gives a URL argument, ours or a Java client's, with no password in it.

@@ -102,11 +102,7 @@ func (c *Config) Dial(ctx context.Context, opts ...jms.DialOption) (*jms.Conn, e
 	if err := c.Err(); err != nil {
 		return nil, err
 	}
-	conn, err := jms.Dial(ctx, c.URL(), append(c.DialOptions(), opts...)...)
-	if errors.Is(err, jms.ErrNotSupported) && strings.Contains(err.Error(), "does not speak AMQP") {
-		err = fmt.Errorf("%w; if this is the OpenWire port of ActiveMQ Classic, use its AMQP port, usually 5672", err)
-	}
-	return conn, err
+	return jms.Dial(ctx, c.URL(), append(c.DialOptions(), opts...)...)
 }
 
 // Format implements [fmt.Formatter], so that no verb prints a password or a key.

@@ -116,7 +116,7 @@ func parseProperties(text string) (documents []document, err error) {
 		var d document
 		for _, name := range p.Keys() {
 			value, _ := p.Get(name)
-			d = append(d, property{name, value})
+			d = append(d, property{strings.TrimSpace(name), value}) // a pasted line may have no-break spaces
 		}
 		if documents = append(documents, d); len(documents) > 100 {
 			return nil, errors.New("the file has over 100 documents")

@@ -32,7 +32,7 @@ func (t *translation) readJNDI(s *source, file document) error {
 	class, _ := file.get(factoryKey)
 	d := contextFactories[class]
 	if d == nil {
-		return fmt.Errorf("%s must name the initial context factory of Qpid JMS, Artemis or ActiveMQ Classic", factoryKey)
+		return fmt.Errorf("%s must name the initial context factory of Qpid JMS, Artemis or ActiveMQ Classic, with no quotes", factoryKey)
 	}
 	var x *expander
 	if d == qpid {

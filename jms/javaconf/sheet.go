@@ -88,7 +88,7 @@ func (e *entry) is(key string) bool {
 // relax gives all of Spring's spellings of a key one form.
 func relax(key string) string {
 	return strings.Map(func(r rune) rune {
-		if strings.ContainsRune(".-_[]", r) {
+		if r == '.' || r == '-' || r == '_' || r == '[' || r == ']' {
 			return -1
 		}
 		return r
@@ -277,12 +277,16 @@ func (r rule) judge(e *entry, wild bool) {
 func (s *sheet) settings() []Setting {
 	settings := make([]Setting, 0, len(s.entries))
 	for i, e := range s.entries {
-		if e.status == "" {
+		switch {
+		case e.status != "":
+		case e.relaxed && e.value == "": // such as a YAML section with all its keys commented out
+			e.ignore("it is empty")
+		default:
 			e.refuse("an unknown option, on which security or durability may depend%s", s.suggest(e))
-			if e.suspect {
-				e.name = fmt.Sprintf("(option %d)", i+1)
-				e.note += "; its name is withheld, as it may be part of a password, where & is written %26 and ; is %3B"
-			}
+		}
+		if e.suspect && e.status == Refused && !slices.ContainsFunc(s.known, e.is) {
+			e.name = fmt.Sprintf("(option %d)", i+1)
+			e.note += "; its name is withheld, as it may be part of a password, where & is written %26 and ; is %3B"
 		}
 		setting := Setting{Name: e.name, Status: e.status, Note: e.note}
 		if !e.hidden && e.status != Refused {
@@ -294,9 +298,9 @@ func (s *sheet) settings() []Setting {
 }
 
 func (s *sheet) suggest(e *entry) string {
-	best, least := "", 3
+	best, least, own := "", 3, relax(e.key)
 	for _, key := range s.known {
-		if d := levenshtein.ComputeDistance(relax(e.key), relax(key)); d < least && len(key) > 2*d {
+		if d := levenshtein.ComputeDistance(own, relax(key)); d < least && len(key) > 2*d {
 			best, least = key, d
 		}
 	}

@@ -42,11 +42,15 @@ func (t *translation) switchTLS(e *entry) {
 // takeTLS is take for an option that needs TLS.
 func (t *translation) takeTLS(names string) *entry {
 	e := t.take(strings.Fields(names)...)
-	if e != nil && !t.secure {
+	switch {
+	case e.secret() == "": // as from ${KEY_STORE:}
+		e.apply("it is empty, and so sets nothing")
+	case !t.secure:
 		e.refuse("it would have no effect, as the connection does not use TLS")
-		return nil
+	default:
+		return e
 	}
-	return e
+	return nil
 }
 
 // readTLS reports whether there is a client certificate.
@@ -179,7 +183,7 @@ func (t *translation) readCiphers(e *entry, config *tls.Config) {
 func (t *translation) readVerification(n tlsNames, config *tls.Config) {
 	chain, name := true, true
 	trustAll, verifyChain := t.takeTLS(n.trustAll), t.takeTLS(n.verifyChain)
-	verifyHost, identification := t.takeTLS(n.verifyHost), t.takeTLS(n.identification)
+	verifyHost, identification := t.takeTLS(n.verifyHost), t.take(n.identification)
 	if on, ok := trustAll.flag(); ok {
 		chain = !on
 	}
@@ -203,6 +207,9 @@ func (t *translation) readVerification(n tlsNames, config *tls.Config) {
 	}
 	for _, e := range []*entry{trustAll, verifyChain, verifyHost, identification} {
 		e.apply("%s", note)
+	}
+	if !t.secure {
+		identification.apply("the connection does not use TLS")
 	}
 	if chain && name {
 		return

@@ -246,6 +246,7 @@ func (t *translation) reconnection(b backOff) {
 	}
 	if t.failover {
 		t.differs("Java also retries the first connection; Dial tries each host once, and then fails.")
+		t.differs("Java repeats a send that a lost connection cut off; polyjms gives ErrInDoubt, and leaves that choice to you.")
 	}
 
 	delay, maxDelay, multiplier, exponential := t.take(b.delay), t.take(b.maxDelay), t.take(b.multiplier), t.take(b.exponential)

@@ -93,17 +93,21 @@ func (c *Conn) readNext() (err error) {
 
 func readProtocolHeader(from *bufio.Reader) ([]byte, error) {
 	const tlsAlert, tlsVersion = 0x15, 0x03
+	const openWire = "if this is the OpenWire port of ActiveMQ Classic, use its AMQP port, usually 5672"
 	header := make([]byte, wire.HeaderSize)
 	_, err := io.ReadFull(from, header)
+	_, reset := errors.AsType[*os.SyscallError](err)
 	switch {
 	case header[0] == tlsAlert && header[1] == tlsVersion:
 		return nil, errors.New("the port expects TLS: use amqps://")
+	case reset || errors.Is(err, io.EOF): // that port may hang up before it has greeted
+		return nil, fmt.Errorf("%w; %s", err, openWire)
 	case err != nil:
 		return nil, err
 	case string(header) == "AMQP\x00\x00\x09\x01":
 		return nil, ErrRabbitMQ
 	case string(header[:4]) != "AMQP":
-		return nil, fmt.Errorf("%w: the peer does not speak AMQP 1.0: it answered %q", driver.ErrNotSupported, header)
+		return nil, fmt.Errorf("%w: the peer does not speak AMQP 1.0: it answered %q; %s", driver.ErrNotSupported, header, openWire)
 	}
 	return header, nil
 }
