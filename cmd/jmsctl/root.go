@@ -45,7 +45,7 @@ The exit code is 0 on success, 1 on a failure and 2 on wrong usage.`,
 			return usagef("no command given")
 		},
 	}
-	root.AddCommand(newSendCommand(), newReceiveCommand(), newBrowseCommand(), newUnsubscribeCommand(), newConfigCommand(), newConformCommand(), newVersionCommand())
+	root.AddCommand(newSendCommand(), newReceiveCommand(), newBrowseCommand(), newUnsubscribeCommand(), newBridgeCommand(), newConfigCommand(), newConformCommand(), newVersionCommand())
 	return root
 }
 

@@ -32,8 +32,9 @@ type Plan struct {
 }
 
 // DryRun returns a plan for each entry of [Bridge.Status]. It only browses the
-// source's queues: it takes, sends, subscribes and creates nothing. So it cannot
-// tell whether the target will take a name, or grants the right to send.
+// source's queues, which creates one that is missing: it takes and sends nothing,
+// opens no subscription, and leaves the target alone. So it cannot tell whether
+// the target will take a name, or grants the right to send.
 func (b *Bridge) DryRun(ctx context.Context) ([]Plan, error) {
 	var plans []Plan
 	for _, l := range b.lanes {

@@ -1,0 +1,183 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/polyjms/polyjms/jms"
+	"github.com/polyjms/polyjms/jms/bridge"
+)
+
+// bridger holds the flags of the bridge command.
+type bridger struct {
+	bridgeFlags
+	untilDrained, dryRun, allowScan bool
+}
+
+func newBridgeCommand() *cobra.Command {
+	var b bridger
+	cmd := &cobra.Command{
+		Use:   "bridge --from URL --to URL --route SOURCE[=TARGET]...",
+		Short: "Move messages from one broker to another",
+		Long: `Move messages from one broker to another, at least once: each is acknowledged on
+the source only after the target has confirmed it. While the target is away or
+full, the bridge waits. A message that it refuses for its size or content is
+parked on the source. Replies find their way back.
+
+It runs until Ctrl-C, which lets the batches under way finish, or with
+--until-drained until the source is empty. Progress goes to standard error.
+
+The flags that describe a route apply to every --route; use --config for routes
+that differ. JMS_FROM_USER with JMS_FROM_PASSWORD, and JMS_TO_USER with
+JMS_TO_PASSWORD, give each broker credentials of its own.`,
+		Example: `  jmsctl bridge --from amqp://old --to rabbitmq://new --route queue:orders --dry-run
+  jmsctl bridge --from amqp://old --to kafka://new --route queue:ORDERS=queue:orders --until-drained
+  jmsctl bridge --from amqp://old --to rabbitmq://new --route topic:prices --two-way
+  jmsctl bridge --from amqp://old --to rabbitmq://new --route topic:prices=queue:audit \
+      --client-id office --durable audit --selector ''
+  jmsctl bridge --config bridge.yaml`,
+		Args:              wantArgs(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              b.run,
+	}
+	b.register(cmd)
+	f := cmd.Flags()
+	f.BoolVar(&b.untilDrained, "until-drained", false, "stop once the source is empty, and say what could not be seen")
+	f.BoolVar(&b.dryRun, "dry-run", false, "show each route's depth and what the target would do differently, and move nothing")
+	f.BoolVar(&b.allowScan, "allow-scan", false, "with --dry-run, count a queue even where that flags its messages as redelivered")
+	return cmd
+}
+
+func (b *bridger) run(cmd *cobra.Command, _ []string) (err error) {
+	switch {
+	case b.dryRun && b.untilDrained:
+		return usagef("--dry-run moves nothing, so it cannot go with --until-drained")
+	case b.allowScan && !b.dryRun:
+		return usagef("--allow-scan is for --dry-run")
+	}
+	setup, err := b.load()
+	if err != nil {
+		return err
+	}
+	from, err := bridgeEnd("from", setup.From, "JMS_FROM_")
+	if err != nil {
+		return err
+	}
+	to, err := bridgeEnd("to", setup.To, "JMS_TO_")
+	if err != nil {
+		return err
+	}
+	config, err := setup.config()
+	if err != nil {
+		return err
+	}
+	if err := checkBridge(config, from.name == to.name); err != nil {
+		return err
+	}
+	progress := newBridgeProgress(cmd.ErrOrStderr())
+	config.AllowScan, config.Warn = b.allowScan, func(err error) { progress.tell(err.Error()) }
+
+	ctx, giveUp := context.WithCancelCause(cmd.Context())
+	defer giveUp(nil)
+	var conns []*jms.Conn
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), gracePeriod)
+		defer cancel()
+		for _, conn := range conns {
+			err = errors.Join(err, conn.Close(ctx))
+		}
+	}()
+	sourceID, targetID := setup.clientIDs()
+	for _, end := range []struct {
+		broker
+		role, clientID string
+	}{{from, "source", sourceID}, {to, "target", targetID}} {
+		opts := []jms.DialOption{jms.WithEvents(func(e jms.Event) {
+			if progress.tell(end.role + ": " + e.String()); e.Kind == jms.EventFailed {
+				giveUp(endLost{fmt.Errorf("the %s is lost: %w", end.role, e.Err)})
+			}
+		})}
+		if !b.dryRun { // The subscriber that is to be replaced may still hold the id.
+			opts = append(opts, withClientID(end.clientID)...)
+		}
+		conn, err := end.dial(ctx, opts...)
+		if err != nil {
+			return fmt.Errorf("%s: %w", end.role, err)
+		}
+		conns = append(conns, conn)
+	}
+	mover, err := bridge.New(conns[0], conns[1], config)
+	if err != nil {
+		return err
+	}
+	if b.dryRun {
+		plans, err := mover.DryRun(ctx)
+		if err != nil {
+			return err
+		}
+		return printPlans(cmd.OutOrStdout(), plans)
+	}
+	err = b.move(ctx, cmd, mover, progress)
+	if lost, ok := errors.AsType[endLost](context.Cause(ctx)); ok {
+		return errors.Join(lost, err)
+	}
+	return err
+}
+
+// An endLost says that a connection has given up reconnecting.
+type endLost struct{ error }
+
+func (b *bridger) move(ctx context.Context, cmd *cobra.Command, mover *bridge.Bridge, progress *bridgeProgress) (err error) {
+	stop := progress.watch(mover)
+	var unseen []string
+	if b.untilDrained {
+		unseen, err = mover.Drain(ctx)
+	} else {
+		err = mover.Run(ctx)
+	}
+	if took, started := stop(); started {
+		err = errors.Join(err, printBridgeSummary(cmd.OutOrStdout(), mover.Status(), took, unseen))
+	}
+	return err
+}
+
+// bridgeEnd resolves one of the two URLs, with the credentials from the variables
+// that begin with prefix.
+func bridgeEnd(name, url, prefix string) (broker, error) {
+	if url == "" {
+		return broker{}, usagef("--%s is missing", name)
+	}
+	b, err := resolveBroker(url)
+	if err != nil {
+		return b, usagef("--%s: %w", name, err)
+	}
+	for _, option := range []string{"prefetch", "maxDeliveries", "deadLetterQueue"} {
+		if b.java == nil && urlOption(url, option) != "" {
+			return b, usagef("--%s: the bridge sets %s itself; see --batch and --park", name, option)
+		}
+	}
+	switch user, password := os.Getenv(prefix+"USER"), os.Getenv(prefix+"PASSWORD"); {
+	case user == "" && password == "":
+	case user == "" || password == "":
+		return b, usagef("set both %sUSER and %sPASSWORD, or neither", prefix, prefix)
+	default:
+		b.options = append(b.options, jms.WithCredentials(user, password))
+	}
+	return b, nil
+}
+
+// checkBridge finds the mistakes in config before anything connects.
+func checkBridge(config bridge.Config, sameBroker bool) error {
+	source, target := new(jms.Conn), new(jms.Conn) // New only compares them.
+	if sameBroker {
+		target = source
+	}
+	if _, err := bridge.New(source, target, config); err != nil {
+		return usageError{err}
+	}
+	return nil
+}
