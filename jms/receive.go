@@ -188,6 +188,10 @@ func (h *held) message(handover int) *Message {
 	return m
 }
 
+// drainCredit is the most credit that a TryReceive adds, since it waits for all
+// the messages that this brings.
+const drainCredit = 16
+
 // drain asks the broker for what it has now, and reports whether it answered.
 // It needs the session's mutex, and releases it while it waits.
 func (r *reader) drain(ctx context.Context) (answered bool, err error) {
@@ -198,7 +202,7 @@ func (r *reader) drain(ctx context.Context) (answered bool, err error) {
 		defer s.mu.Unlock()
 		s.changed.always(&s.mu, func() bool { return !f.busy })
 		if r.feed == f && r.phase == reading {
-			n := r.wanted(true)
+			n := min(r.wanted(true), drainCredit)
 			f.credit += n
 			f.control(func(ctx context.Context) error {
 				if n > 0 {
