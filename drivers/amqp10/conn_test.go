@@ -79,7 +79,10 @@ func TestRabbitMQNamesItsScheme(t *testing.T) {
 
 func TestOpenWirePortIsRefused(t *testing.T) {
 	r := at(t, brokertest.ClassicOpenWireURL(t))
-	r.is(errorOf(jms.Dial(r.ctx, "amqp://"+r.parsed.Hosts[0])), jms.ErrNotSupported)
+	// The port sometimes greets and sometimes just hangs up, so only the advice is the same.
+	if _, err := jms.Dial(r.ctx, "amqp://"+r.parsed.Hosts[0]); err == nil || !strings.Contains(err.Error(), "use its AMQP port") {
+		t.Errorf("got %v, want the advice to use the AMQP port", err)
+	}
 }
 
 // serve runs handle for each connection to a new loopback port, until the test ends.
