@@ -36,6 +36,7 @@ Example:
 
 Environment:
   POLYJMS_DEVBROKER_DIR     the folder of a separate instance, with its own data and ports
+  POLYJMS_KAFKA_VERSION     a release of Kafka to run in place of the pinned one
   POLYJMS_RABBITMQ_SERVER   a rabbitmq-server script to run in place of the pinned one
 `
 

@@ -92,6 +92,14 @@ func lookup(t testing.TB, name, variable string) string {
 // names the devbroker binary that started the brokers.
 func CanCrash() bool { return os.Getenv(devbrokerEnv) != "" }
 
+// CanCrashInCommit is CanCrash for a crash that may interrupt a commit. Kafka
+// 4.4.0 then leaves the transaction hanging (KAFKA-20734), so on Kafka it also
+// needs POLYJMS_KAFKA_VERSION to name another release.
+func CanCrashInCommit(name string) bool {
+	version := os.Getenv("POLYJMS_KAFKA_VERSION")
+	return CanCrash() && (name != "kafka" || version != "" && version != "4.4.0")
+}
+
 // Crash kills the named broker as kill -9 does, and returns once it is ready
 // again, with the same address and data. Allow it two minutes: if ctx ends
 // first, the broker may stay down.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 
 	kafkago "github.com/segmentio/kafka-go"
 )
@@ -14,7 +15,18 @@ const (
 	kafkaClusterID = "cG9seWptcy1kZXZicm9rZQ" // any 16 bytes, in base64
 )
 
-var kafkaArtifact = artifact{"org.apache.kafka", "kafka_2.13", kafkaVersion}
+// KafkaVersionEnv names a release of Kafka to run in place of the pinned one.
+const KafkaVersionEnv = "POLYJMS_KAFKA_VERSION"
+
+var release = regexp.MustCompile(`^\d+\.\d+\.\d+$`)
+
+func kafkaArtifact() (artifact, error) {
+	version := cmp.Or(os.Getenv(KafkaVersionEnv), kafkaVersion)
+	if !release.MatchString(version) {
+		return artifact{}, fmt.Errorf("%s is %q, and must be a release such as 4.1.2", KafkaVersionEnv, version)
+	}
+	return artifact{"org.apache.kafka", "kafka_2.13", version}, nil
+}
 
 var kafka = broker{
 	name:   "kafka",
@@ -32,7 +44,11 @@ var kafka = broker{
 }
 
 func launchKafka(ctx context.Context, n *node) error {
-	jvm, err := n.jvm(ctx, "1g", kafkaArtifact)
+	server, err := kafkaArtifact()
+	if err != nil {
+		return err
+	}
+	jvm, err := n.jvm(ctx, "1g", server)
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,11 @@ func clusterAddrs(n *node) []string {
 }
 
 func launchClusterNode(ctx context.Context, n *node, id int) error {
-	jvm, err := n.jvm(ctx, "512m", kafkaArtifact)
+	server, err := kafkaArtifact()
+	if err != nil {
+		return err
+	}
+	jvm, err := n.jvm(ctx, "512m", server)
 	if err != nil {
 		return err
 	}
