@@ -222,3 +222,15 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+// An array of nulls takes a few bytes, however many it claims to hold.
+func TestSectionsShareOneAllowance(t *testing.T) {
+	nulls := wire.Raw{0xf0, 0, 0, 0, 5, 0, 0, 0x10, 0, 0x40} // 4,096 of them
+	var payload []byte
+	for range 100 {
+		payload = section(payload, wire.Sequence, nulls)
+	}
+	if d := (Codec{}).Decode(payload, driver.Destination{}); d.Err == nil {
+		t.Errorf("%d bytes became a stream of %d values", len(payload), len(d.Message.Body.Stream))
+	}
+}

@@ -42,12 +42,8 @@ func (c Codec) Decode(payload []byte, from driver.Destination) driver.Delivery {
 }
 
 func (s *sections) read(b []byte) error {
-	for len(b) > 0 {
-		v, rest, err := wire.Decode(b)
-		if err != nil {
-			return err
-		}
-		b = rest
+	values, err := wire.DecodeAll(b) // the sections before a fault are worth saving
+	for _, v := range values {
 		d, _ := v.(wire.Described)
 		code, _ := d.Descriptor.(uint64)
 		switch code {
@@ -69,7 +65,7 @@ func (s *sections) read(b []byte) error {
 			return errors.New("the message holds something that is not one of AMQP's sections")
 		}
 	}
-	return nil
+	return err
 }
 
 func (s *sections) text(field int) string {

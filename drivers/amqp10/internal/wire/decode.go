@@ -19,6 +19,21 @@ func Decode(b []byte) (v any, rest []byte, err error) {
 	return d.value(b, 0)
 }
 
+// DecodeAll reads all the values in b, or those before a fault. They share one
+// allowance of elements: with one each, many short values could each claim as
+// many as the whole input has bytes.
+func DecodeAll(b []byte) (values []any, err error) {
+	d := decoder{items: len(b) + freeItems}
+	for len(b) > 0 {
+		var v any
+		if v, b, err = d.value(b, 0); err != nil {
+			return values, err
+		}
+		values = append(values, v)
+	}
+	return values, nil
+}
+
 type decoder struct {
 	items int // how many more elements the input may claim to hold
 }
