@@ -150,8 +150,8 @@ func (b *Bridge) start(ctx context.Context, p *pump, after func(context.Context)
 		finishing, cancel := withGrace(ctx)
 		defer cancel()
 		switch err := p.run(ctx, finishing); {
-		case err != nil && p.relay != nil:
-			b.config.Warn(p.about(err)) // The next request opens another.
+		case err != nil && b.relays.dispensable(p.relay):
+			b.config.Warn(p.about(err))
 		case err != nil:
 			b.fail(p.about(err))
 		}

@@ -42,11 +42,9 @@ type relayKey struct {
 }
 
 type relays struct {
-	bridge   *Bridge
-	limit    int
-	patience time.Duration
-	opening  chan struct{} // holds a token while a relay is being opened
-	freed    chan struct{} // has one after a reply or a relay's end
+	bridge  *Bridge
+	opening chan struct{} // holds a token while a relay is being opened
+	freed   chan struct{} // has one after a reply or a relay's end
 
 	mu         sync.Mutex // guards the rest
 	open       map[relayKey]*relay
@@ -54,7 +52,7 @@ type relays struct {
 }
 
 func (rs *relays) init(b *Bridge) {
-	rs.bridge, rs.limit, rs.patience = b, maxRelays, replyPatience
+	rs.bridge = b
 	rs.opening, rs.freed = make(chan struct{}, 1), make(chan struct{}, 1)
 	rs.open, rs.unanswered = map[relayKey]*relay{}, map[jms.Destination]int64{}
 }
@@ -118,6 +116,14 @@ func (r *relay) use(request bool) {
 	}
 }
 
+// dispensable reports whether the bridge can go on if r fails, as the next
+// request opens another.
+func (rs *relays) dispensable(r *relay) bool {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	return r != nil && !r.pinned && rs.bridge.running.Err() == nil
+}
+
 func (rs *relays) answered(r *relay, n int64) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
@@ -137,7 +143,7 @@ func (rs *relays) wake() {
 // makeRoom closes a relay if there are too many, and may wait for one to be done.
 func (rs *relays) makeRoom(ctx context.Context) error {
 	for {
-		abandoned, wait := rs.evict()
+		wait, abandoned := rs.evict()
 		if abandoned != nil {
 			rs.bridge.config.Warn(abandoned)
 		}
@@ -155,7 +161,7 @@ func (rs *relays) makeRoom(ctx context.Context) error {
 
 // evict closes the longest unused relay among those that await nothing, or else
 // among all. It returns how long to wait if that one is too young.
-func (rs *relays) evict() (abandoned error, wait time.Duration) {
+func (rs *relays) evict() (wait time.Duration, abandoned error) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	var victim *relay
@@ -169,18 +175,18 @@ func (rs *relays) evict() (abandoned error, wait time.Duration) {
 			victim = r
 		}
 	}
-	if n < rs.limit {
-		return nil, 0
+	if n < maxRelays {
+		return 0, nil
 	}
 	if victim.awaited > 0 {
-		if wait := rs.patience - time.Since(victim.lastUsed); wait > 0 {
-			return nil, wait
+		if wait := replyPatience - time.Since(victim.lastUsed); wait > 0 {
+			return wait, nil
 		}
 		abandoned = fmt.Errorf("bridge: no longer waiting in %s for replies to %s, as %d reply destinations are in use", victim.proxy, victim.replyTo, n)
 	}
 	delete(rs.open, victim.relayKey)
 	victim.stop()
-	return abandoned, 0
+	return 0, abandoned
 }
 
 func (r *relay) yieldsBefore(other *relay) bool {
