@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
 	"github.com/polyjms/polyjms/jms/driver"
@@ -28,8 +29,9 @@ type conn struct {
 	control *adapter.Session
 	pinger  *adapter.Coordinator
 
-	undelayed sync.Once // warns of a broker that ignores delays
-	volatiles volatiles
+	ignoresDelay atomic.Pointer[bool] // nil until the broker has been asked
+	undelayed    sync.Once            // warns of a broker that ignores delays
+	volatiles    volatiles
 
 	mu          sync.Mutex                             // guards what follows; nothing is locked after it
 	temporaries map[driver.Destination]*adapter.Sender // the links that keep them alive

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
 	"github.com/polyjms/polyjms/jms/driver"
@@ -103,18 +102,6 @@ func (c *consumer) skip(id uint32) {
 		_ = c.link.Settle([]uint32{id}, adapter.Accepted)
 	}
 	c.link.Refund()
-}
-
-// checkDelay warns of a message that came well before its time.
-func (c *conn) checkDelay(m *driver.Message) {
-	const clockSkew = time.Second
-	if early := time.Until(time.UnixMilli(m.DeliveryTime)); m.DeliveryTime != 0 && early > clockSkew {
-		c.undelayed.Do(func() {
-			c.options.Notify(driver.Notice{Kind: driver.Warning, Reason: fmt.Errorf(
-				"a message of %s came %v before its delivery time: the broker needs schedulerSupport, or a clock is wrong",
-				m.Destination, early.Round(time.Millisecond))})
-		})
-	}
 }
 
 func (c *consumer) linkEnded(err error) {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/Azure/go-amqp"
@@ -31,7 +32,7 @@ func (c *conn) Delete(ctx context.Context, d driver.Destination) error {
 	return m.delete(ctx, d)
 }
 
-// A manager calls the management operations of Artemis, one at a time.
+// A manager puts requests to the broker, such as Artemis's management operations, one at a time.
 // It is the [driver.Sink] of their answers and the [driver.Receipt] of their requests.
 type manager struct {
 	session *session
@@ -86,6 +87,25 @@ func (m *manager) Done(err error) {
 	}
 }
 
+// exchange sends a request, and returns the next message on the reply queue.
+func (m *manager) exchange(ctx context.Context, request *driver.Message) (*driver.Message, error) {
+	c := m.session.conn
+	m.replies.Grant(1)
+	if err := m.session.Send(ctx, request, m); err != nil {
+		return nil, err
+	}
+	select {
+	case answer := <-m.answers:
+		return answer, nil
+	case err := <-m.failure:
+		return nil, err
+	case <-c.Done():
+		return nil, c.Err()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
 // errNoResource says that the queue or address of a call does not exist.
 var errNoResource = errors.New("no such resource")
 
@@ -96,28 +116,18 @@ func (m *manager) call(ctx context.Context, result any, resource, operation stri
 	if err != nil {
 		return err
 	}
-	m.replies.Grant(1)
-	if err := m.session.Send(ctx, &driver.Message{
+	answer, err := m.exchange(ctx, &driver.Message{
 		Destination: driver.Destination{Name: cmp.Or(c.config.ManagementAddress, "activemq.management")},
 		ReplyTo:     m.replyTo,
 		Properties:  map[string]any{"_AMQ_ResourceName": resource, "_AMQ_OperationName": operation},
 		Body:        driver.Body{Kind: driver.TextBody, Text: string(body)},
-	}, m); err != nil {
-		return err
+	})
+	// Artemis trips over a null transaction while it refuses a user without the right.
+	if cause, ok := errors.AsType[*amqp.Error](err); ok && c.Err() == nil && (cause.Description == "" || says(err, "markAsRollbackOnly")) {
+		return fmt.Errorf("%w: deleting a destination needs the manage permission", driver.ErrSecurity)
 	}
-	var answer *driver.Message
-	select {
-	case answer = <-m.answers:
-	case err := <-m.failure:
-		// Artemis trips over a null transaction while it refuses a user without the right.
-		if cause, ok := errors.AsType[*amqp.Error](err); ok && (cause.Description == "" || says(err, "markAsRollbackOnly")) {
-			return fmt.Errorf("%w: deleting a destination needs the manage permission", driver.ErrSecurity)
-		}
+	if err != nil {
 		return err
-	case <-c.Done():
-		return c.Err()
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 	text := answer.Body.Text
 	switch {
@@ -134,20 +144,29 @@ func (m *manager) call(ctx context.Context, result any, resource, operation stri
 	return fmt.Errorf("the broker failed to %s: %s", operation, text)
 }
 
-// delete removes the queues of d's kind, and then their address unless it has others.
+// delete removes the queues of d's kind, and then their address unless it has
+// others or is only of the other kind.
 func (m *manager) delete(ctx context.Context, d driver.Destination) error {
 	address, only, qualified := strings.Cut(d.Name, "::")
 	var queues []string
 	if err := m.call(ctx, &queues, "address."+address, "getQueueNames"); err != nil {
 		return unlessMissing(err)
 	}
-	kept := qualified
+	var routings []string
+	if err := m.call(ctx, &routings, "address."+address, "getRoutingTypes"); err != nil {
+		return unlessMissing(err)
+	}
+	own := "ANYCAST"
+	if d.Topic {
+		own = "MULTICAST"
+	}
+	kept := qualified || !slices.Contains(routings, own)
 	for _, queue := range queues {
 		var routing string
 		err := m.call(ctx, &routing, "queue."+queue, "getRoutingType")
 		switch {
 		case err != nil:
-		case qualified && queue == only, !qualified && d.Topic && routing == "MULTICAST", !qualified && !d.Topic && routing == "ANYCAST" && queue == address:
+		case qualified && queue == only, !qualified && routing == own && (d.Topic || queue == address):
 			const closeConsumers, deleteAddress = true, false
 			err = m.call(ctx, nil, "broker", "destroyQueue", queue, closeConsumers, deleteAddress)
 		default:

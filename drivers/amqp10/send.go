@@ -152,6 +152,9 @@ func (l *sender) failure() error {
 
 // send starts sending m. Unless it fails, done gets the outcome, and must not block.
 func (l *sender) send(ctx context.Context, m *driver.Message, txn []byte, done func(error)) error {
+	if err := l.conn.checkScheduler(ctx, m); err != nil {
+		return err
+	}
 	payload, err := l.conn.broker.codec.Encode(m)
 	if err != nil {
 		return err

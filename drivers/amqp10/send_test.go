@@ -69,6 +69,16 @@ func TestDelete(t *testing.T) {
 	}
 }
 
+func TestDeleteLeavesTheOtherKind(t *testing.T) {
+	r := on(t, "artemis")
+	topic, conn := r.topic(), r.dial()
+	r.manage(nil, "broker", "createAddress", topic.Name(), "MULTICAST")
+	r.ok(conn.DeleteDestination(r.ctx, jms.Queue(topic.Name())))
+	if !r.exists(topic.Name()) {
+		t.Error("deleting a queue removed the topic of that name")
+	}
+}
+
 func TestLateReplyLeavesNoQueue(t *testing.T) {
 	r := on(t, "artemis")
 	owner, s := r.dial(), r.session(r.dial(), jms.AutoAck)
@@ -241,6 +251,33 @@ func TestRefusedCommitKeepsItsDeliveries(t *testing.T) {
 	r.ok(tx.Close(r.ctx))
 	r.only(rival)
 	r.only(r.consumer(s, out), "once")
+}
+
+func TestDelayWithNoSchedulerIsRefused(t *testing.T) {
+	r := on(t, "classic")
+	// The scheduler passes on a message with a job id untouched, as if there were no scheduler.
+	n := network{edit: func(f *wire.Frame) {
+		sections, _ := wire.DecodeAll(f.Payload)
+		f.Payload = nil
+		for _, v := range sections {
+			if d, ok := v.(wire.Described); ok && d.Descriptor == wire.ApplicationProperties {
+				properties, _ := d.Value.(wire.Map)
+				d.Value = append(properties, wire.Entry{Key: "scheduledJobId", Value: "none"})
+				v = d
+			}
+			f.Payload = wire.Append(f.Payload, v)
+		}
+	}}
+	queue, conn := r.queue(), r.dial(n.option())
+	s, tx := r.session(conn, jms.AutoAck), r.session(conn, jms.Transacted)
+	r.is(s.Send(r.ctx, queue, text("later"), jms.WithDelay(time.Hour)), jms.ErrNotSupported)
+	r.put(tx, queue, "with it")
+	r.ok(tx.Send(r.ctx, queue, text("later"), jms.WithDelay(time.Hour)))
+	err := tx.Commit(r.ctx)
+	r.is(err, jms.ErrRolledBack)
+	r.is(err, jms.ErrNotSupported)
+	r.put(s, queue, "now")
+	r.only(r.consumer(s, queue), "now")
 }
 
 func TestDelayedMessageKeepsItsHeaders(t *testing.T) {
