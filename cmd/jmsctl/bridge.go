@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,6 +17,7 @@ import (
 type bridger struct {
 	bridgeFlags
 	untilDrained, dryRun, allowScan bool
+	startDelay                      time.Duration
 }
 
 func newBridgeCommand() *cobra.Command {
@@ -49,6 +51,7 @@ JMS_TO_PASSWORD, give each broker credentials of its own.`,
 	f.BoolVar(&b.untilDrained, "until-drained", false, "stop once the source is empty, and say what could not be seen")
 	f.BoolVar(&b.dryRun, "dry-run", false, "show each route's depth and what the target would do differently, and move nothing")
 	f.BoolVar(&b.allowScan, "allow-scan", false, "with --dry-run, count a queue even where that flags its messages as redelivered")
+	f.DurationVar(&b.startDelay, "start-delay", 0, "attach, and take nothing for this long, so that a killed bridge's messages come first; 20s suits Kafka")
 	return cmd
 }
 
@@ -56,6 +59,8 @@ func (b *bridger) run(cmd *cobra.Command, _ []string) (err error) {
 	switch {
 	case b.dryRun && b.untilDrained:
 		return usagef("--dry-run moves nothing, so it cannot go with --until-drained")
+	case b.dryRun && b.startDelay != 0:
+		return usagef("--dry-run takes nothing, so it has no use for --start-delay")
 	case b.allowScan && !b.dryRun:
 		return usagef("--allow-scan is for --dry-run")
 	}
@@ -75,6 +80,7 @@ func (b *bridger) run(cmd *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
+	config.StartDelay = b.startDelay
 	if err := checkBridge(config, from.name == to.name); err != nil {
 		return err
 	}
@@ -132,6 +138,9 @@ func (b *bridger) run(cmd *cobra.Command, _ []string) (err error) {
 type endLost struct{ error }
 
 func (b *bridger) move(ctx context.Context, cmd *cobra.Command, mover *bridge.Bridge, progress *bridgeProgress) (err error) {
+	if b.startDelay > 0 {
+		progress.write(fmt.Sprintf("starting in %v\n", b.startDelay))
+	}
 	stop := progress.watch(mover)
 	var unseen []string
 	if b.untilDrained {

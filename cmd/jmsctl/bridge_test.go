@@ -139,6 +139,7 @@ func TestBridgeRefusesBadFlags(t *testing.T) {
 		ends + "--route topic:a --durable d --selector=":         "needs --client-id",
 		ends + "--route queue:a --dry-run --until-drained":       "cannot go with",
 		ends + "--route queue:a --allow-scan":                    "is for --dry-run",
+		ends + "--route queue:a --start-delay -1s":               "is negative",
 		ends + "--two-way":                                       "describes a --route",
 	} {
 		jmsctl(t, "", strings.Fields("bridge "+args)...).want(t, exitUsage, want)

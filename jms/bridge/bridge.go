@@ -127,6 +127,11 @@ func (b *Bridge) open() (pumps []*pump, err error) {
 			return pumps, p.about(err)
 		}
 	}
+	if b.config.StartDelay > 0 {
+		if err := b.standBy(); err != nil {
+			return pumps, err
+		}
+	}
 	for _, p := range pumps {
 		if err := p.openSource(b.running, p.lane.route.consumerOptions()...); err != nil {
 			return pumps, p.about(err)
@@ -140,6 +145,21 @@ func (b *Bridge) open() (pumps []*pump, err error) {
 		}
 	}
 	return pumps, nil
+}
+
+// standBy holds consumers that fetch nothing, for the start delay.
+func (b *Bridge) standBy() error {
+	cleaning, cancel := withGrace(b.running)
+	defer cancel()
+	for _, l := range b.lanes {
+		p := &pump{bridge: b, way: l.way, from: l.route.From, to: l.route.To, limit: 0}
+		defer p.close(cleaning)
+		if err := p.openSource(b.running, l.route.consumerOptions()...); err != nil {
+			return p.about(err)
+		}
+	}
+	sleep(b.running, b.config.StartDelay)
+	return b.running.Err()
 }
 
 // start runs p until ctx ends, closes it, and then calls after.

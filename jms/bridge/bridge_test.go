@@ -150,6 +150,21 @@ func TestOrderSurvivesLostConnections(t *testing.T) {
 	}
 }
 
+func TestAStartDelayLetsADeadBridgesMessagesGoFirst(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.src.put(orders, "1", "2", "3")
+		link := r.src.broker.NewLink()
+		dead, err := r.connect(link, jms.WithReconnect(jms.ReconnectPolicy{MaxAttempts: -1})).NewSession(r.ctx, jms.ClientAck)
+		check(r, err)
+		holder, err := dead.NewConsumer(r.ctx, orders, jms.WithPrefetch(0))
+		check(r, err)
+		r.src.receive(holder)
+		link.Stall() // The broker notices after three heartbeats.
+		r.drain(bridge.Config{Routes: []bridge.Route{{From: orders}}, StartDelay: time.Minute})
+		r.dst.has(orders, "1", "2", "3")
+	})
+}
+
 // A target that is nearly full takes the messages behind one that it refuses.
 func TestMessagesThatOvertookFollowAgainAndOnlyOnce(t *testing.T) {
 	withRig(t, func(r *rig) {

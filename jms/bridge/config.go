@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/polyjms/polyjms/jms"
 )
@@ -32,6 +33,12 @@ type Config struct {
 	// and so the most that one failure repeats. The default is 1,000, and the
 	// limit 10,000.
 	Batch int
+
+	// StartDelay keeps the order after a bridge has died. Its messages stay with
+	// it until the source notices, and a successor would move later ones first. So
+	// the routes attach to the source, and take nothing for this long. Kafka needs
+	// two of its leases, and notices only while somebody is attached.
+	StartDelay time.Duration
 
 	// AllowScan lets [Bridge.DryRun] count a queue on a broker where looking at a
 	// message flags it as redelivered, as on RabbitMQ.
@@ -88,6 +95,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c, errors.New("there is no route")
 	case c.Batch < 1 || c.Batch > maxBatch:
 		return c, fmt.Errorf("a batch of %d is outside 1 to %d", c.Batch, maxBatch)
+	case c.StartDelay < 0:
+		return c, errors.New("the start delay is negative")
 	case c.Park.IsTopic() || c.Park.IsTemporary():
 		return c, fmt.Errorf("the parking place must be a lasting queue, and %s is not", c.Park)
 	}

@@ -21,7 +21,7 @@ import (
 )
 
 // victimVariable makes the test binary a bridge. It holds the source's URL, the
-// target's, their queues, the batch, and the send at which to ask to be killed.
+// target's, their queues, the batch, the start delay and the send at which to ask to be killed.
 const victimVariable = "POLYJMS_BRIDGE_VICTIM"
 
 func TestMain(m *testing.M) {
@@ -35,7 +35,8 @@ func TestMain(m *testing.M) {
 func beVictim(spec string) error {
 	var from, to, source, target string
 	var batch, due int
-	if _, err := fmt.Sscan(spec, &from, &to, &source, &target, &batch, &due); err != nil {
+	var delay int64
+	if _, err := fmt.Sscan(spec, &from, &to, &source, &target, &batch, &delay, &due); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
@@ -58,7 +59,7 @@ func beVictim(spec string) error {
 	if err != nil {
 		return err
 	}
-	b, err := bridge.New(src, dst, bridge.Config{Routes: []bridge.Route{{From: jms.Queue(source), To: jms.Queue(target)}}, Batch: batch})
+	b, err := bridge.New(src, dst, bridge.Config{Routes: []bridge.Route{{From: jms.Queue(source), To: jms.Queue(target)}}, Batch: batch, StartDelay: time.Duration(delay)})
 	if err != nil {
 		return err
 	}
@@ -117,10 +118,11 @@ func (c *client) readAll(from jms.Destination, f func(*jms.Message) (enough bool
 	check(c.t, errors.Join(last.Ack(c.ctx), s.Close(c.ctx)))
 }
 
-// POLYJMS_KILL_FULL=1 gives the full size.
+// POLYJMS_KILL_FULL=1 gives the full size, and has Kafka's successors wait to keep the order.
 func TestAKilledBridgeLosesNothing(t *testing.T) {
 	total, kills, batch := 3000, 3, 100
-	if os.Getenv("POLYJMS_KILL_FULL") == "1" {
+	full := os.Getenv("POLYJMS_KILL_FULL") == "1"
+	if full {
 		total, kills, batch = 100_000, 10, 1000
 	}
 	for _, pair := range ring {
@@ -131,15 +133,19 @@ func TestAKilledBridgeLosesNothing(t *testing.T) {
 			src.fill(route.From, total)
 
 			from := brokertest.URL(t, pair[0])
+			var delay time.Duration
 			if pair[0] == "kafka" {
 				from += "?lease=2s" // for which a dead consumer keeps its messages
+				if full {
+					delay = 4 * time.Second
+				}
 			}
 			random := rand.New(rand.NewPCG(1, 2))
 			for range kills {
 				due := total/kills/2 + random.IntN(2*batch)
-				killVictim(t, fmt.Sprintln(from, brokertest.URL(t, pair[1]), route.From.Name(), route.To.Name(), batch, due))
+				killVictim(t, fmt.Sprintln(from, brokertest.URL(t, pair[1]), route.From.Name(), route.To.Name(), batch, int64(delay), due))
 			}
-			_, stop := launch(t, pair[0], pair[1], bridge.Config{Routes: []bridge.Route{route}, Batch: batch})
+			_, stop := launch(t, pair[0], pair[1], bridge.Config{Routes: []bridge.Route{route}, Batch: batch, StartDelay: delay})
 
 			ids := make([]string, total)
 			distinct, duplicates, late, highest := 0, 0, 0, int32(-1)
