@@ -134,7 +134,7 @@ func printBridgeSummary(w io.Writer, routes []bridge.Status, took time.Duration,
 	if unseen != nil {
 		end = "Drained"
 	}
-	fmt.Fprintf(&out, "%s after %v, at %.0f messages a second.\n", end, took.Round(time.Millisecond), float64(sumStatus(routes).Moved)/max(took.Seconds(), 0.001))
+	fmt.Fprintf(&out, "%s after %v, at %.0f/s.\n", end, took.Round(time.Millisecond), float64(sumStatus(routes).Moved)/max(took.Seconds(), 0.001))
 	if unseen != nil {
 		out.WriteString("The bridge could not see:\n")
 	}

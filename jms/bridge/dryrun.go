@@ -53,7 +53,7 @@ func (b *Bridge) DryRun(ctx context.Context) ([]Plan, error) {
 			plan.Depth = 0
 			plan.note("It has no durable subscription, so it misses what is published while the bridge is away, and a failure loses what it holds.")
 		case declares(near, "browse.harmless") && !b.config.AllowScan:
-			plan.note("%s flags a browsed message as redelivered, so the queue is counted only if a scan is allowed.", near.Product)
+			plan.note("%s flags a browsed message as redelivered, so the queue is counted only if a scan is allowed (AllowScan, --allow-scan).", near.Product)
 		default:
 			if err := b.survey(ctx, l, &plan); err != nil {
 				return nil, fmt.Errorf("bridge: %w", err)
