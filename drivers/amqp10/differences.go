@@ -18,7 +18,7 @@ func classicDifferences() []driver.Difference {
 	list := []driver.Difference{
 		{Row: "restart.flag", Reason: "Classic does not store the redelivered flag, unless persistJMSRedelivered is set."},
 		{Row: "delay.topic", Reason: "Classic's scheduler holds a delayed message outside the topic, and publishes it when it is due."},
-		{Row: "redeliver.unseen", Reason: "When a link ends, Classic flags either all or none of the messages that it gets back."},
+		{Row: "redeliver.unseen", Reason: "When a link ends, Classic flags either all or none of the messages that it gets back. That can happen with a prefetch of 0 too: Classic signals the end of a TryReceive with a credit of its own, which a message can take."},
 		{Row: "ack.client.consumer-closed", Reason: "Classic keeps returned messages for the same link, which must stay until all that it delivered is settled."},
 		{Row: "order.subset", Reason: "Classic delivers the messages that a consumer returns ahead of older ones that it did not take."},
 		{Row: "browse.lists", Reason: "Classic shows a browser the messages that are delivered and not yet acknowledged."},

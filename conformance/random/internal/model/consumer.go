@@ -44,6 +44,13 @@ func (m *Model) partitioned() bool {
 	return m.declared["selector.queue"] == Unsupported && m.declared["order.subset"] == Differs
 }
 
+// overdraws reports whether the backend declares that a consumer cannot hand back
+// what it has not seen, and that this may come back flagged. Such a broker may
+// assign a consumer that has polled more than it asked for, whatever its prefetch.
+func (m *Model) overdraws() bool {
+	return m.declared["ack.client.consumer-closed"] == Differs && m.declared["redeliver.unseen"] == Differs
+}
+
 // release frees all that the closed ones among the consumers hold, except what
 // their session has yet to settle.
 func (m *Model) release(consumers []*consumer) {

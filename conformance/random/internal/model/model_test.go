@@ -84,21 +84,58 @@ func TestTraces(t *testing.T) {
 		{"one that expires during the call need not", "", steps{expiring("m1", 0), open("a", 0), none("a")}},
 		{"one that expires later must", "queue.holds", steps{expiring("m1", time.Second), open("a", 0), none("a")}},
 	} {
+		t.Run(test.name, func(t *testing.T) { judge(t, nil, test.row, test.steps) })
+	}
+}
+
+func TestOverdrawnPoll(t *testing.T) {
+	type steps = []program.Step
+	const unseen, kept = "redeliver.unseen", "ack.client.consumer-closed"
+	both := []string{unseen, kept}
+	m1, m2, polls, closes := send("m1", 4), send("m2", 4), gets("a", "m1", 1), call(program.Close, "a")
+	waits, acks := polls, call(program.Ack, "r")
+	waits.Wait = true
+	for _, test := range []struct {
+		name, row string
+		differs   []string
+		steps     steps
+	}{
+		{"a rival that has polled may hold a message", "", both, steps{m1, polls, acks, m2, none("b"), closes, gets("b", "m2", 2)}},
+		{"also after an empty poll", "", both, steps{none("a"), m1, none("b")}},
+		{"it must come when the rival closes", unseen, both, steps{m1, polls, acks, m2, none("b"), closes, none("b")}},
+		{"or when the rival asks", "queue.holds", both, steps{m1, polls, m2, none("b"), none("a")}},
+		{"one that never asked holds none", "queue.holds", both, steps{m1, none("b")}},
+		{"nor one that waited", "queue.holds", both, steps{m1, waits, m2, none("b")}},
+		{"nor one that polled its own replay", "queue.holds", both, steps{m1, waits, call(program.Recover, "s"), gets("a", "m1", 2), m2, none("b")}},
+		{"nor one that polled while stopped", "queue.holds", both, steps{call(program.Stop, "c"), none("a"), call(program.Start, "c"), m1, none("b")}},
+		{"flagging alone does not allow it", "queue.holds", []string{unseen}, steps{m1, polls, m2, none("b")}},
+		{"nor does keeping alone", "queue.holds", []string{kept}, steps{m1, polls, m2, none("b")}},
+	} {
 		t.Run(test.name, func(t *testing.T) {
-			m := model.New(nil)
-			trace := slices.Concat(steps{
-				ok(program.Op{Kind: program.Connect, Name: "c"}),
-				ok(program.Op{Kind: program.NewSession, Name: "s", On: "c", Mode: program.Client}),
-			}, test.steps)
-			for i, step := range trace {
-				var got model.Violation
-				if v := m.Check(step); v != nil {
-					got = *v
-				}
-				if last := i == len(trace)-1; last && got.Row != test.row || !last && got.Row != "" {
-					t.Fatalf("%v gives %+v", step.Op, got)
-				}
+			declared := map[string]model.Declaration{}
+			for _, row := range test.differs {
+				declared[row] = model.Differs
 			}
+			judge(t, declared, test.row, slices.Concat(steps{open("a", 0), open("b", 0)}, test.steps))
 		})
+	}
+}
+
+// judge wants every step allowed, except that the last breaks the row, if one is given.
+func judge(t *testing.T, declared map[string]model.Declaration, row string, steps []program.Step) {
+	t.Helper()
+	m := model.New(declared)
+	trace := slices.Concat([]program.Step{
+		ok(program.Op{Kind: program.Connect, Name: "c"}),
+		ok(program.Op{Kind: program.NewSession, Name: "s", On: "c", Mode: program.Client}),
+	}, steps)
+	for i, step := range trace {
+		var got model.Violation
+		if v := m.Check(step); v != nil {
+			got = *v
+		}
+		if last := i == len(trace)-1; last && got.Row != row || !last && got.Row != "" {
+			t.Fatalf("%v gives %+v", step.Op, got)
+		}
 	}
 }

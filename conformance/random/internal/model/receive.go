@@ -15,15 +15,16 @@ func (m *Model) Certain(name string, now time.Time) bool {
 	return !k.closed && !k.session.conn.stopped && k.owed(m, nil, ever) != nil
 }
 
-// asked notes a receive call, with which an adaptive prefetch begins.
-func (m *Model) asked(k *consumer) {
-	if k.prefetch == program.Adaptive && k.fetching == 0 {
+// asked notes a receive call, with which an adaptive prefetch begins. It polled
+// if it asked the broker for an answer at once.
+func (m *Model) asked(k *consumer, polled bool) {
+	if k.fetching == 0 && (k.prefetch == program.Adaptive || polled && m.overdraws()) {
 		k.fetching = m.tick()
 	}
 }
 
 func (m *Model) receiveNothing(k *consumer, s program.Step) *Violation {
-	defer m.asked(k)
+	defer m.asked(k, !s.Wait && !k.session.conn.stopped)
 	if k.session.conn.stopped {
 		return nil
 	}
@@ -47,7 +48,7 @@ func (m *Model) receive(k *consumer, s program.Step) *Violation {
 		k.concede(m, e, s)
 		e.holder, e.taken, e.among = k, m.tick(), nil
 	}
-	m.asked(k)
+	m.asked(k, !s.Wait && e.state == waiting)
 	e.state, e.count = handed, got.Count
 	e.deliveries++
 	r := &receipt{entry: e, consumer: k}
