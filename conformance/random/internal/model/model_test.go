@@ -121,6 +121,24 @@ func TestOverdrawnPoll(t *testing.T) {
 	}
 }
 
+func TestBrowserMeetsALazyAcknowledgement(t *testing.T) {
+	type steps = []program.Step
+	showsHeld := map[string]model.Declaration{"browse.lists": model.Differs}
+	taken := func(mode program.Mode, then ...program.Step) steps {
+		return append(steps{
+			ok(program.Op{Kind: program.NewSession, Name: "other", On: "c", Mode: mode}),
+			ok(program.Op{Kind: program.NewConsumer, Name: "a", On: "other", Dest: queue}),
+			send("m1", 4), gets("a", "m1", 1),
+		}, then...)
+	}
+	browse, m1 := program.Op{Kind: program.Browse, On: "s", Dest: queue}, program.Sighting{Name: "m1", Count: 1}
+	judge(t, showsHeld, "", taken(program.DupsOK, ok(browse, m1), ok(browse)))
+	judge(t, showsHeld, "browse.lists", taken(program.DupsOK, ok(browse, m1, m1)))
+	judge(t, showsHeld, "browse.lists", taken(program.DupsOK, call(program.Close, "other"), ok(browse, m1)))
+	judge(t, showsHeld, "browse.lists", taken(program.Auto, ok(browse, m1)))
+	judge(t, nil, "browse.lists", taken(program.DupsOK, ok(browse, m1)))
+}
+
 // judge wants every step allowed, except that the last breaks the row, if one is given.
 func judge(t *testing.T, declared map[string]model.Declaration, row string, steps []program.Step) {
 	t.Helper()

@@ -120,9 +120,9 @@ func (m *Model) browse(s program.Step) *Violation {
 	}
 	k := &consumer{session: &session{conn: &conn{}}, store: &view, selector: s.Selector, opened: m.tick()}
 	for _, got := range s.Seen {
-		held := func(e *entry) bool { return e.name == got.Name && (e.state == handed || e.state == recovered) }
+		held := func(e *entry) bool { return e.name == got.Name && e.held() }
 		if i := slices.IndexFunc(view.entries, held); i >= 0 && m.declared["browse.lists"] == Differs {
-			view.entries[i].state = acknowledged // shown once
+			view.entries[i].state, view.entries[i].holder = acknowledged, nil // shown once
 			continue
 		}
 		e, v := m.identify(k, got, s)
@@ -130,7 +130,7 @@ func (m *Model) browse(s program.Step) *Violation {
 			return violation("browse.lists", "%s", v.Reason)
 		}
 		k.concede(m, e, s)
-		e.state = acknowledged
+		e.state, e.holder = acknowledged, nil
 	}
 	if e := k.owed(m, nil, s); e != nil {
 		return violation("browse.lists", "%s is missing", e.name)

@@ -81,6 +81,15 @@ func (e *entry) counts() (least, most int) {
 	return min(e.deliveries+1, 2), e.deliveries + 1
 }
 
+// held reports whether the broker may count the entry as delivered and not yet
+// acknowledged. A dups-ok session acknowledges at any time until it closes.
+func (e *entry) held() bool {
+	if e.state == acknowledged {
+		return e.holder != nil && e.holder.session.mode == program.DupsOK && !e.holder.session.closed
+	}
+	return e.state != waiting
+}
+
 func (st *store) in(s state) (entries []*entry) {
 	for _, e := range st.entries {
 		if e.state == s {
