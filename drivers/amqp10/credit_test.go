@@ -1,8 +1,10 @@
 package amqp10_test
 
 import (
+	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/polyjms/polyjms/jms"
 )
@@ -48,6 +50,40 @@ func TestPollWithNoPrefetch(t *testing.T) {
 		}
 		r.only(r.consumer(s, queue))
 		r.Logf("%d of %d polls took a second message", overdrawn, rounds)
+	})
+}
+
+// On Classic the end of a drain can wait in a durable subscription, and use up
+// the credit of the next consumer.
+func TestDurableSubscriptionAfterAPoll(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		s := r.session(r.dial(jms.WithClientID(uniqueName())), jms.DupsOKAck)
+		topic := r.topic()
+		open := func() *jms.Consumer { return r.consumer(s, topic, jms.WithDurable("d"), jms.WithPrefetch(0)) }
+		for round := range 12 {
+			c := open()
+			r.is(errorOf(c.TryReceive(r.ctx)), jms.ErrNoMessage)
+			r.put(s, topic, "a", "b", "c", "d", "e")
+			r.polls(c, "a")
+			r.polls(c, "b")
+			r.ok(c.Close(r.ctx))
+
+			c = open()
+			for _, body := range []string{"c", "d", "e"} {
+				if round%2 == 1 {
+					r.polls(c, body)
+					continue
+				}
+				ctx, cancel := context.WithTimeout(r.ctx, 30*time.Second)
+				m, err := c.Receive(ctx)
+				cancel()
+				if err != nil || m.Body != jms.Text(body) {
+					r.Fatalf("round %d: got %v and %v, want %q", round, m, err, body)
+				}
+			}
+			r.ok(c.Close(r.ctx))
+		}
+		r.ok(s.Unsubscribe(r.ctx, "d"))
 	})
 }
 

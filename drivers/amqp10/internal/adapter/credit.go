@@ -140,13 +140,18 @@ func (l *link) drainOnce(ctx context.Context, patience *time.Duration) (unused u
 		requests-- // that one was answered
 	}
 	if requests > 0 {
-		l.overtaken = doubts
-		if l.stepped() && !l.reminding && l.err == nil {
-			l.reminding = true
-			l.s.c.tasks.Go(l.remind)
-		}
+		l.expectLateEnd()
 	}
 	return unused, l.err
+}
+
+// expectLateEnd prepares for the end of an earlier drain, which may yet come.
+func (l *link) expectLateEnd() {
+	l.overtaken = doubts
+	if l.stepped() && !l.reminding && l.err == nil {
+		l.reminding = true
+		l.s.c.tasks.Go(l.remind)
+	}
 }
 
 func (l *link) idle() bool { return l.credit() == 0 && !l.partial && l.handled == l.arrived }

@@ -85,6 +85,11 @@ func (l *Receiver) Filters(name string) bool { return slices.Contains(l.filters,
 // They run one at a time, with no lock held. handle may keep the payload.
 func (l *Receiver) Start(handle func(id uint32, payload []byte), ended func(error)) error {
 	c := l.s.c
+	c.mu.Lock()
+	if l.stepped() && l.keep {
+		l.expectLateEnd() // Classic keeps that of an earlier link in a durable subscription.
+	}
+	c.mu.Unlock()
 	return c.Go(func() {
 		for {
 			m, err := l.client.Receive(context.Background(), nil)
