@@ -93,7 +93,7 @@ func TestConcurrentUpStartsOnce(t *testing.T) {
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {
-			if exports, err := in.Up(t.Context()); err != nil || len(exports) != 2 {
+			if exports, err := in.Up(t.Context()); err != nil || len(exports) != 4 { // plain, SASL, TLS and mutual TLS
 				t.Errorf("Up gave %v, %v", exports, err)
 			}
 		})
