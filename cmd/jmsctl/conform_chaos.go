@@ -1,10 +1,7 @@
 package main
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"strings"
 	"time"
@@ -64,9 +61,7 @@ func addChaosFlags(cmd *cobra.Command, f *conformFlags) {
 
 // A chaosResult is a line of --json.
 type chaosResult struct {
-	Backend string              `json:"backend"`
-	Verdict conformance.Verdict `json:"verdict"`
-	Detail  string              `json:"detail"`
+	backendVerdict
 	*chaos.Report
 }
 
@@ -91,14 +86,14 @@ func (f *conformFlags) conformChaos(cmd *cobra.Command, urls []string, o chaos.O
 		}
 		fmt.Fprintf(stderr, "  %v: %d messages, %v%s\n", p.Elapsed.Round(time.Second), p.Confirmed, p.Faults, stage)
 	}
-	failed := 0
-	for _, b := range backends {
+	return f.judgeEach(cmd, backends, func(b conformance.Backend) backendResult {
 		o := o
 		if !cmd.Flags().Changed("crashes") && b.Restart != nil {
 			o.Crashes = 1
 		}
-		r := chaosResult{Backend: driver.Redact(b.URL)}
+		r := chaosResult{backendVerdict: backendVerdict{Backend: driver.Redact(b.URL)}}
 		fmt.Fprintf(stderr, "disturbing %s for at least %v, with seed %d\n", escape(r.Backend), o.Duration, o.Seed)
+		var err error
 		r.Report, err = chaos.Run(ctx, b, o)
 		r.judge(err)
 		if r.Report != nil {
@@ -106,24 +101,8 @@ func (f *conformFlags) conformChaos(cmd *cobra.Command, urls []string, o chaos.O
 				fmt.Fprintf(stderr, "  not removed: %s\n", escape(leftover))
 			}
 		}
-		if f.json {
-			err = json.NewEncoder(cmd.OutOrStdout()).Encode(r)
-		} else {
-			_, err = io.WriteString(cmd.OutOrStdout(), r.text())
-		}
-		switch {
-		case err != nil:
-			return err
-		case ctx.Err() != nil:
-			return errors.New("interrupted")
-		case r.Verdict == conformance.Fail:
-			failed++
-		}
-	}
-	if failed > 0 {
-		return fmt.Errorf("%d of %d backends failed", failed, len(backends))
-	}
-	return nil
+		return &r
+	})
 }
 
 func (r *chaosResult) judge(err error) {
@@ -142,12 +121,9 @@ func (r *chaosResult) judge(err error) {
 	}
 }
 
-func (r *chaosResult) text() string {
-	var text strings.Builder
-	if r.Report != nil {
-		for line := range strings.SplitSeq(r.String(), "\n") {
-			text.WriteString(escape(line) + "\n")
-		}
+func (r *chaosResult) lines() []string {
+	if r.Report == nil {
+		return nil
 	}
-	return text.String() + escape(fmt.Sprintf("%s: %s: %s", r.Backend, r.Verdict, r.Detail)) + "\n"
+	return strings.Split(r.String(), "\n")
 }

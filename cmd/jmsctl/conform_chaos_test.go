@@ -49,7 +49,7 @@ func TestConformChaosVerdicts(t *testing.T) {
 	} {
 		r := chaosResult{Report: &c.report}
 		r.judge(nil)
-		if text := r.text(); r.Verdict != c.want || !strings.Contains(text, says) || strings.Contains(text, "\x1b") {
+		if text := resultText(&r); r.Verdict != c.want || !strings.Contains(text, says) || strings.Contains(text, "\x1b") {
 			t.Errorf("want %s and %q; got %s", c.want, says, text)
 		}
 	}

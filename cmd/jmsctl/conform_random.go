@@ -1,8 +1,6 @@
 package main
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -45,9 +43,7 @@ func addRandomFlags(cmd *cobra.Command, f *conformFlags) {
 
 // A randomResult is a line of --json.
 type randomResult struct {
-	Backend string              `json:"backend"`
-	Verdict conformance.Verdict `json:"verdict"`
-	Detail  string              `json:"detail"`
+	backendVerdict
 	*random.Report
 }
 
@@ -60,11 +56,11 @@ func (f *conformFlags) conformRandom(cmd *cobra.Command, urls []string, o random
 	if err != nil {
 		return err
 	}
-	failed := 0
-	for _, b := range backends {
-		r := randomResult{Backend: driver.Redact(b.URL), Verdict: conformance.Fail}
+	return f.judgeEach(cmd, backends, func(b conformance.Backend) backendResult {
+		r := randomResult{backendVerdict: backendVerdict{Backend: driver.Redact(b.URL), Verdict: conformance.Fail}}
 		fmt.Fprintf(stderr, "running %d programs on %s, from seed %d\n", o.Programs, escape(r.Backend), o.Seed)
 		o.Progress = randomProgress(stderr, o.Programs)
+		var err error
 		if r.Report, err = random.Run(ctx, b, o); err != nil {
 			r.Detail = "cannot use the backend: " + err.Error()
 		} else {
@@ -73,24 +69,8 @@ func (f *conformFlags) conformRandom(cmd *cobra.Command, urls []string, o random
 				fmt.Fprintf(stderr, "  %d not removed (--json lists them), such as %s\n", n, escape(r.Leftovers[0]))
 			}
 		}
-		if f.json {
-			err = json.NewEncoder(cmd.OutOrStdout()).Encode(r)
-		} else {
-			_, err = io.WriteString(cmd.OutOrStdout(), r.text())
-		}
-		switch {
-		case err != nil:
-			return err
-		case ctx.Err() != nil:
-			return errors.New("interrupted")
-		case r.Verdict == conformance.Fail:
-			failed++
-		}
-	}
-	if failed > 0 {
-		return fmt.Errorf("%d of %d backends failed", failed, len(backends))
-	}
-	return nil
+		return &r
+	})
 }
 
 // randomProgress writes a line for each divergence, and each tenth of the programs.
@@ -121,9 +101,8 @@ func (r *randomResult) judge(asked int) {
 	}
 }
 
-// text gives the shrunk programs in full, a line for each other one, and the verdict.
-func (r *randomResult) text() string {
-	var lines []string
+// lines gives the shrunk programs in full, and a line for each other one.
+func (r *randomResult) lines() (lines []string) {
 	if r.Report != nil {
 		backend := r.Backend
 		if !plainWord.MatchString(backend) {
@@ -141,9 +120,5 @@ func (r *randomResult) text() string {
 			lines = append(lines, fmt.Sprintf("  repeat: jmsctl conform %s --random 1 --seed %d", backend, d.Seed), "")
 		}
 	}
-	var text strings.Builder
-	for _, line := range append(lines, fmt.Sprintf("%s: %s: %s", r.Backend, r.Verdict, r.Detail)) {
-		text.WriteString(escape(line) + "\n")
-	}
-	return text.String()
+	return lines
 }
