@@ -1,0 +1,71 @@
+// Package bench times messaging jobs, and checks that every message arrived.
+// It holds the jobs as polyjms does them; other libraries join as an [Entrant].
+package bench
+
+import "context"
+
+// A Job is a pattern of work with a guarantee that every entrant must give.
+type Job string
+
+// The jobs. Messages are persistent unless the job says otherwise.
+const (
+	// SendSync sends one message at a time, and waits for each confirmation.
+	SendSync Job = "send-sync"
+	// SendPipelined keeps up to InFlight messages unconfirmed.
+	SendPipelined Job = "send-pipelined"
+	// SendTransient sends non-persistent messages and waits for none, except that
+	// the broker must have them all at the end.
+	SendTransient Job = "send-transient"
+	// ConsumeAuto receives so that a failure at any moment repeats at most one
+	// message: the broker has each acknowledgement before the next is handed over.
+	ConsumeAuto Job = "consume-auto"
+	// ConsumeDupsOK receives, and acknowledges at least every AckEvery messages.
+	ConsumeDupsOK Job = "consume-dups-ok"
+	// MoveTx receives and sends on, in transactions of TxSize messages.
+	MoveTx Job = "move-tx"
+	// RequestReply has one non-persistent request under way, which a responder on
+	// another connection echoes in a non-persistent reply.
+	RequestReply Job = "request-reply"
+	// EndToEnd has a producer as in SendTransient and a consumer as in
+	// ConsumeDupsOK work at the same time.
+	EndToEnd Job = "end-to-end"
+)
+
+// The parameters of the jobs.
+const (
+	InFlight = 256
+	AckEvery = 256
+	TxSize   = 100
+)
+
+// Jobs lists the jobs in the order of a report.
+func Jobs() []Job {
+	return []Job{SendSync, SendPipelined, SendTransient, ConsumeAuto, ConsumeDupsOK, MoveTx, RequestReply, EndToEnd}
+}
+
+// sends reports whether the job leaves its messages in Round.Queue.
+func (j Job) sends() bool { return j == SendSync || j == SendPipelined || j == SendTransient }
+
+// consumes reports whether the job starts with its messages in Round.Queue.
+func (j Job) consumes() bool { return j == ConsumeAuto || j == ConsumeDupsOK || j == MoveTx }
+
+// A Func does a job once: it connects, calls [Round.Time], and disconnects,
+// having acknowledged all that it received.
+type Func func(ctx context.Context, r *Round) error
+
+// An Entrant is one library's way to do the jobs on one backend.
+type Entrant struct {
+	Name  string
+	Jobs  map[Job]Func // only those whose guarantee it can give
+	Stage Stage
+}
+
+// A Stage is the untimed work around a job. Entrants that are compared share one.
+type Stage struct {
+	// Create and Delete make and remove a queue.
+	Create, Delete func(ctx context.Context, name string) error
+	// Fill is a job that sends, and Drain one that consumes.
+	Fill, Drain Func
+	// Empty fails if the queue has a message left.
+	Empty func(ctx context.Context, name string) error
+}
