@@ -39,7 +39,7 @@ func (s *Session) browse(ctx context.Context, queue Destination, selector string
 		if err != nil {
 			return err
 		}
-		if !expired(d.Message, time.Now()) && !yield(decode(new(Message), d.Message, max(d.Count, 1)), nil) {
+		if !expired(d.Message, time.Now()) && !yield(decode(new(Message), d.Message, max(d.Count, 1), false), nil) {
 			break
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"unicode"
 	"unicode/utf8"
 
@@ -12,12 +13,13 @@ import (
 
 const groupIDProperty = "JMSXGroupID"
 
-// encode checks what the application set on m, and copies it into w.
-func encode(w *driver.Message, m *Message, limits *Limits) error {
+// encode checks what the application set on m, and copies it into w. The bytes of
+// the body go into room if they fit.
+func encode(w *driver.Message, m *Message, room []byte, limits *Limits) error {
 	for _, h := range [...]struct{ name, text string }{
 		{"CorrelationID", m.CorrelationID}, {"Type", m.Type}, {"GroupID", m.GroupID},
 	} {
-		if !utf8.ValidString(h.text) {
+		if h.text != "" && !utf8.ValidString(h.text) {
 			return fmt.Errorf("%w: %s is not valid UTF-8", ErrFormat, h.name)
 		}
 	}
@@ -33,7 +35,7 @@ func encode(w *driver.Message, m *Message, limits *Limits) error {
 	if err := encodeProperties(w, m.Properties); err != nil {
 		return err
 	}
-	return encodeBody(&w.Body, m.Body, limits)
+	return encodeBody(&w.Body, m.Body, room, limits)
 }
 
 func encodeProperties(w *driver.Message, properties map[string]any) error {
@@ -106,7 +108,7 @@ func encodeValue(v any) (any, error) {
 	return encodeScalar(v)
 }
 
-func encodeBody(w *driver.Body, body Body, limits *Limits) (err error) {
+func encodeBody(w *driver.Body, body Body, room []byte, limits *Limits) (err error) {
 	switch b := body.(type) {
 	case nil:
 	case Text:
@@ -116,13 +118,13 @@ func encodeBody(w *driver.Body, body Body, limits *Limits) (err error) {
 		w.Kind, w.Text = driver.TextBody, string(b)
 	case Bytes:
 		w.Kind = driver.BytesBody
-		w.Data, err = encodeData(b, limits)
+		w.Data, err = encodeData(b, room, limits)
 	case Object:
 		if err := checkName(b.ContentType); err != nil {
 			return fmt.Errorf("%w: the Object's ContentType %w", ErrFormat, err)
 		}
 		w.Kind, w.ContentType = driver.ObjectBody, b.ContentType
-		w.Data, err = encodeData(b.Data, limits)
+		w.Data, err = encodeData(b.Data, room, limits)
 	case Map:
 		w.Kind, w.Map = driver.MapBody, make(map[string]any, len(b))
 		for name, v := range b {
@@ -147,33 +149,41 @@ func encodeBody(w *driver.Body, body Body, limits *Limits) (err error) {
 }
 
 // encodeData refuses an oversized body before copying it.
-func encodeData(data []byte, limits *Limits) ([]byte, error) {
+func encodeData(data, room []byte, limits *Limits) ([]byte, error) {
 	if err := limits.checkSize(len(data)); err != nil {
 		return nil, err
+	}
+	if cap(room) > 0 {
+		return append(room, data...), nil
 	}
 	return cloneBytes(data), nil
 }
 
-// decode fills m with a copy of w that the application may change.
-func decode(m *Message, w *driver.Message, count int) *Message {
-	*m = Message{
-		Body: decodeBody(&w.Body), CorrelationID: w.CorrelationID, ReplyTo: Destination{w.ReplyTo},
-		Type: w.Type, GroupID: w.GroupID, stamp: stampOf(w), count: count,
-	}
+// decode fills m, which is zero, from w. Unless w is surrendered, the maps and
+// slices are copied, so that the application may change them.
+func decode(m *Message, w *driver.Message, count int, surrendered bool) *Message {
+	m.Body, m.stamp, m.count = decodeBody(&w.Body, surrendered), stampOf(w), count
+	m.CorrelationID, m.ReplyTo, m.Type, m.GroupID = w.CorrelationID, Destination{w.ReplyTo}, w.Type, w.GroupID
 	if len(w.Properties) > 0 {
-		m.Properties = maps.Clone(w.Properties)
+		if m.Properties = w.Properties; !surrendered {
+			m.Properties = maps.Clone(w.Properties)
+		}
 	}
 	return m
 }
 
-func decodeBody(w *driver.Body) Body {
+func decodeBody(w *driver.Body, surrendered bool) Body {
+	data := slices.Clip(w.Data)
+	if !surrendered || data == nil {
+		data = cloneBytes(data)
+	}
 	switch w.Kind {
 	case driver.TextBody:
 		return Text(w.Text)
 	case driver.BytesBody:
-		return Bytes(cloneBytes(w.Data))
+		return Bytes(data)
 	case driver.ObjectBody:
-		return Object{ContentType: w.ContentType, Data: cloneBytes(w.Data)}
+		return Object{ContentType: w.ContentType, Data: data}
 	case driver.MapBody:
 		return cloneMap(w.Map)
 	case driver.StreamBody:

@@ -89,9 +89,15 @@ func open(ctx context.Context, connector driver.Connector, config *dialConfig, o
 // newName returns prefix followed by a text that no other call, on any
 // connection, returns.
 func (c *Conn) newName(prefix string) string {
-	var buf [64]byte
-	name := append(append(append(buf[:0], prefix...), c.unique...), '-')
-	return string(strconv.AppendUint(name, c.serial.Add(1), 10))
+	var buf [nameRoom]byte
+	return string(c.appendName(buf[:0], prefix))
+}
+
+const nameRoom = 64
+
+func (c *Conn) appendName(b []byte, prefix string) []byte {
+	b = append(append(append(b, prefix...), c.unique...), '-')
+	return strconv.AppendUint(b, c.serial.Add(1), 10)
 }
 
 // ClientID returns the connection's client id, or "" if it has none.

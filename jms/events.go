@@ -164,7 +164,7 @@ func (h *herald) warn(err error) { h.emit(Event{Kind: EventWarning, Err: err}) }
 
 // about emits an event that concerns w.
 func (h *herald) about(kind EventKind, err error, w *driver.Message) {
-	h.emit(Event{Kind: kind, Err: err, Message: decode(new(Message), w, 0)})
+	h.emit(Event{Kind: kind, Err: err, Message: decode(new(Message), w, 0, false)})
 }
 
 func (h *herald) notify(n driver.Notice) {

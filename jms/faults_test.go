@@ -414,16 +414,21 @@ func (c *rigConsumer) tags() (tags []driver.Tag) {
 	return tags
 }
 
-func (c *rigConsumer) Deliver(d driver.Delivery) {
+func (c *rigConsumer) Deliver(ds ...driver.Delivery) {
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()
-	c.credit--
-	c.deliveries.Add(1)
-	c.session.held[d.Tag] = c
-	if d.Message.Type == "garbled" {
-		d.Err = fmt.Errorf("%w: %w", driver.ErrFormat, errBoom)
+	for i, d := range ds {
+		c.credit--
+		c.deliveries.Add(1)
+		c.session.held[d.Tag] = c
+		own := *d.Message // as a driver that decodes each delivery has
+		own.Properties, own.Body.Data = maps.Clone(own.Properties), slices.Clone(own.Body.Data)
+		ds[i].Message, ds[i].Exclusive = &own, true
+		if d.Message.Type == "garbled" {
+			ds[i].Err = fmt.Errorf("%w: %w", driver.ErrFormat, errBoom)
+		}
 	}
-	c.sink.Deliver(d)
+	c.sink.Deliver(ds...)
 }
 
 func (c *rigConsumer) Revoke(tags []driver.Tag) { c.withdraw(tags, func() { c.sink.Revoke(tags) }) }

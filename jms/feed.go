@@ -3,6 +3,7 @@ package jms
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -21,16 +22,30 @@ type feed struct {
 }
 
 // Deliver implements [driver.Sink].
-func (f *feed) Deliver(d driver.Delivery) {
+func (f *feed) Deliver(ds ...driver.Delivery) {
+	var list *held // made outside the mutex, which the application is after
+	for _, d := range slices.Backward(ds) {
+		list = &held{Delivery: d, feed: f, size: d.Message.Size() + heldOverhead, next: list}
+		list.Count = max(d.Count, 1)
+	}
 	r := f.reader
-	s := r.session
-	h := &held{Delivery: d, feed: f, size: d.Message.Size() + heldOverhead}
-	h.Count = max(d.Count, 1)
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	r.session.mu.Lock()
+	defer r.session.mu.Unlock()
 	if r.feed != f {
 		return
 	}
+	for list != nil {
+		h := list
+		list, h.next = h.next, nil
+		f.admit(h)
+	}
+	r.wake()
+}
+
+// admit needs the session's mutex.
+func (f *feed) admit(h *held) {
+	r := f.reader
+	s := r.session
 	f.credit = max(f.credit-1, 0)
 	if r.window.arrived(h.size) {
 		s.conn.crew.run(f.topUp) // A sink does not call the driver.
@@ -42,13 +57,12 @@ func (f *feed) Deliver(d driver.Delivery) {
 			r.giveBack(h)
 			s.doChores()
 		}
-	case d.Err != nil && r.canBury():
-		h.cause = fmt.Errorf("it cannot be decoded: %w", d.Err)
+	case h.Err != nil && r.canBury():
+		h.cause = fmt.Errorf("it cannot be decoded: %w", h.Err)
 		s.condemn(h)
 	case r.exhausted(h):
 		s.condemn(h)
 	}
-	r.wake()
 }
 
 // Revoke implements [driver.Sink].

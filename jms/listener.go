@@ -135,7 +135,7 @@ func (s *Session) refillListeners() (released bool) {
 
 // handle runs a listener on one hand-over, and settles it as the result says.
 func (s *Session) handle(l *listener, h *held, handover int) {
-	m := h.message(handover)
+	m := h.message(handover, false)
 	if s.conn.config.interceptor.Handle == nil {
 		_ = s.afterHandler(l, h, handover, s.guarded(func() error { return l.handle(l.ctx, m) }))
 		return

@@ -51,7 +51,8 @@ func (c *Consumer) receive(ctx context.Context, wait bool) (*Message, error) {
 	s.mu.Unlock()
 	switch {
 	case err == nil:
-		return h.message(handover), nil
+		acked := s.mode == AutoAck || s.mode == DupsOKAck
+		return h.message(handover, acked), nil
 	case errors.Is(err, ErrNoMessage) || errors.Is(err, ctx.Err()):
 		return nil, err
 	}
@@ -174,13 +175,13 @@ func (r *reader) wakeIn(d time.Duration) {
 	})
 }
 
-// message makes the application's copy for one hand-over of h.
-func (h *held) message(handover int) *Message {
+// message makes the application's copy for one hand-over of h, which may be its last for sure.
+func (h *held) message(handover int, last bool) *Message {
 	m := &h.first
 	if handover > 1 {
 		m = new(Message)
 	}
-	decode(m, h.Message, h.Count+handover-1)
+	decode(m, h.Message, h.Count+handover-1, last && h.Exclusive)
 	m.held, m.handover = h, handover
 	if from := h.feed.reader.from(); from.IsTemporary() {
 		m.stamp.destination = from // as the application knows it, whatever a reconnection did

@@ -85,9 +85,10 @@ func (s *Session) prepare(ctx context.Context, call *sendCall) (*outgoing, error
 		return nil, err
 	}
 	config := s.conn.config
-	o := &outgoing{session: s, callback: call.done}
+	o, room, id := s.stock.take(s.conn, call.m.Body)
+	o.session, o.callback = s, call.done
 	w := &o.message
-	if err := encode(w, call.m, &config.limits); err != nil {
+	if err := encode(w, call.m, room, &config.limits); err != nil {
 		return nil, err
 	}
 	o.size = w.Size()
@@ -98,7 +99,7 @@ func (s *Session) prepare(ctx context.Context, call *sendCall) (*outgoing, error
 	if call.to.IsTopic() {
 		w.Origin = s.conn.options.Origin
 	}
-	call.config.stamp(w, call.m, s.conn)
+	call.config.stamp(w, call.m, id)
 	if call.adjust != nil {
 		if err := call.adjust(w); err != nil {
 			return nil, err

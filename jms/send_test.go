@@ -1,8 +1,11 @@
 package jms_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -91,15 +94,50 @@ func TestOriginalHeadersYieldOnlyToExplicitOptions(t *testing.T) {
 
 func BenchmarkSendAndReceive(b *testing.B) {
 	for _, mode := range []jms.AckMode{jms.AutoAck, jms.DupsOKAck} {
-		b.Run(string(mode), func(b *testing.B) {
-			s, q := memSession(b, mode), jms.Queue("q")
-			c := must(s.NewConsumer(b.Context(), q))
-			m := &jms.Message{Body: jms.Text(strings.Repeat("x", 1024))}
-			b.ReportAllocs()
-			for b.Loop() {
-				check(s.Send(b.Context(), q, m))
-				must(c.Receive(b.Context()))
-			}
-		})
+		for _, body := range []jms.Body{jms.Text(strings.Repeat("x", 1024)), make(jms.Bytes, 100), make(jms.Bytes, 1024)} {
+			m := &jms.Message{Body: body}
+			b.Run(fmt.Sprintf("%s/%T/%d", mode, body, len(must(m.Data()))), func(b *testing.B) {
+				ctx, s, q := b.Context(), memSession(b, mode), jms.Queue("q")
+				c := must(s.NewConsumer(ctx, q))
+				b.ReportAllocs()
+				for b.Loop() {
+					check(s.Send(ctx, q, m))
+					must(c.Receive(ctx))
+				}
+			})
+		}
 	}
+}
+
+// Small sends are cut from shared blocks, and an exclusive delivery may go uncopied.
+func TestMessagesShareNoMemory(t *testing.T) {
+	withRig(t, func(r *rig) {
+		var ids []string
+		body := make(jms.Bytes, 3000)
+		sizes := []int{0, 1, 7, 7, 7, 100, 0, 2048, 2049, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 900}
+		want := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, sizes[i]) }
+		for i := range sizes {
+			m := &jms.Message{Body: body[:copy(body, want(i))], Properties: map[string]any{"p": true}}
+			check(r.direct.Send(r.ctx, inbox, m))
+			ids = append(ids, m.ID())
+		}
+		for _, mode := range []jms.AckMode{jms.Transacted, jms.AutoAck} {
+			s, c := r.consume(mode)
+			for pass := 0; pass == 0 || pass == 1 && mode == jms.Transacted; pass++ {
+				for i := range sizes {
+					m := must(c.Receive(r.ctx))
+					got := m.Body.(jms.Bytes)
+					if got == nil || !bytes.Equal(got, want(i)) || m.ID() != ids[i] || slices.Index(ids, ids[i]) != i || len(m.Properties) != 1 {
+						r.t.Fatalf("%s, pass %d: message %d is %s with %v and %v", mode, pass, i, m.ID(), m.Properties, got)
+					}
+					clear(got[:cap(got)])
+					clear(m.Properties)
+				}
+				if mode == jms.Transacted {
+					check(s.Rollback(r.ctx))
+				}
+			}
+			check(s.Close(r.ctx))
+		}
+	})
 }

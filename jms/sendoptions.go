@@ -84,8 +84,8 @@ func errTooShort(what string, d time.Duration) error {
 	return fmt.Errorf("%w: a %s of %v is under 1 ms (it is a time.Duration, such as 30*time.Second)", ErrFormat, what, d)
 }
 
-// stamp sets the headers of w, which is a copy of m.
-func (c *sendConfig) stamp(w *driver.Message, m *Message, conn *Conn) {
+// stamp sets the headers of w, which is a copy of m, and gets the id unless it keeps that of m.
+func (c *sendConfig) stamp(w *driver.Message, m *Message, id string) {
 	now := time.Now().UnixMilli()
 	w.Timestamp, w.Priority, w.Persistent = now, defaultPriority, true
 	if old := &m.stamp; c.given&originalField != 0 && old.set {
@@ -96,7 +96,7 @@ func (c *sendConfig) stamp(w *driver.Message, m *Message, conn *Conn) {
 		}
 	}
 	if w.ID == "" {
-		w.ID = conn.newName("ID:")
+		w.ID = id
 	}
 	if c.given&modeField != 0 {
 		w.Persistent = c.mode == Persistent

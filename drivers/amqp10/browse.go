@@ -53,10 +53,10 @@ type collector struct {
 	deliveries []driver.Delivery
 }
 
-func (c *collector) Deliver(d driver.Delivery) {
+func (c *collector) Deliver(ds ...driver.Delivery) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.deliveries = append(c.deliveries, d)
+	c.deliveries = append(c.deliveries, ds...)
 }
 
 func (c *collector) take() []driver.Delivery {

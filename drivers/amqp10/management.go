@@ -65,10 +65,12 @@ func (m *manager) close(ctx context.Context) {
 	_ = m.session.Close(ctx)
 }
 
-func (m *manager) Deliver(d driver.Delivery) {
-	select {
-	case m.answers <- d.Message:
-	default:
+func (m *manager) Deliver(ds ...driver.Delivery) {
+	for _, d := range ds {
+		select {
+		case m.answers <- d.Message:
+		default:
+		}
 	}
 }
 

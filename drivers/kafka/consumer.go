@@ -92,14 +92,16 @@ func (c *consumer) release(ctx context.Context) (err error) {
 	return err
 }
 
-func (c *consumer) Deliver(d driver.Delivery) {
+func (c *consumer) Deliver(ds ...driver.Delivery) {
 	s := c.session
 	s.mu.Lock()
-	s.lastTag++
-	s.held[s.lastTag], c.tags[d.Tag] = holding{c, d.Tag}, s.lastTag
-	d.Tag = s.lastTag
+	for i, d := range ds {
+		s.lastTag++
+		s.held[s.lastTag], c.tags[d.Tag] = holding{c, d.Tag}, s.lastTag
+		ds[i].Tag = s.lastTag
+	}
 	s.mu.Unlock()
-	c.sink.Deliver(d)
+	c.sink.Deliver(ds...)
 }
 
 func (c *consumer) Revoke(tags []driver.Tag) {

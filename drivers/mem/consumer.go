@@ -16,6 +16,7 @@ type consumer struct {
 	subscription *subscription              // nil on a queue
 	match        func(*driver.Message) bool // a subscription filters as it collects
 	credit       int
+	taken        []driver.Delivery // and not yet with the sink
 }
 
 func (c *consumer) Grant(n int) {
@@ -57,18 +58,27 @@ func (c *consumer) pull() {
 	}
 	for e := range c.queue.matching(c.match) {
 		c.queue.remove(e)
-		if c.deliver(e); c.credit == 0 {
-			return
+		if c.take(e); c.credit == 0 {
+			break
 		}
 	}
+	c.deliver()
 }
 
-func (c *consumer) deliver(e *entry) {
+func (c *consumer) take(e *entry) {
 	s := c.session
 	c.credit--
 	s.lastTag++
 	s.unsettled[s.lastTag] = e
-	c.sink.Deliver(e.delivery(s.lastTag))
+	c.taken = append(c.taken, e.delivery(s.lastTag))
+}
+
+func (c *consumer) deliver() {
+	if len(c.taken) > 0 {
+		c.sink.Deliver(c.taken...)
+		clear(c.taken)
+		c.taken = c.taken[:0]
+	}
 }
 
 func (c *consumer) end() {

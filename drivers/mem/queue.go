@@ -85,7 +85,8 @@ func (q *queue) offer(m *driver.Message) {
 	for range q.consumers {
 		q.turn = (q.turn + 1) % len(q.consumers)
 		if c := q.consumers[q.turn]; c.ready() && (c.match == nil || c.match(m)) {
-			c.deliver(e)
+			c.take(e)
+			c.deliver()
 			return
 		}
 	}

@@ -47,6 +47,11 @@ type Delivery struct {
 	// Err is set if the message could not be decoded. Message then holds what
 	// could be saved, with the raw bytes as its body, and jms dead-letters it.
 	Err error
+
+	// Exclusive says that nothing else refers to the maps and slices of Message, nor
+	// will again, and that keeping them keeps little other memory alive. They then go
+	// to the application without a copy, where jms will not replay the message.
+	Exclusive bool
 }
 
 // An Outcome is what becomes of a delivery.

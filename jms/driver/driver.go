@@ -149,8 +149,10 @@ type Consumer interface {
 
 // A Sink takes what a [Consumer] gets. Calls on one sink must not overlap.
 type Sink interface {
-	// Deliver hands over one message and uses one credit.
-	Deliver(d Delivery)
+	// Deliver hands over messages in order, each for one credit. One call for all
+	// that have arrived wakes the application once. The sink may change the slice,
+	// and does not keep it.
+	Deliver(ds ...Delivery)
 
 	// Revoke says that the session no longer holds these deliveries, which the
 	// broker will deliver anew: a lease ran out, or a partition moved.

@@ -153,11 +153,13 @@ type twistedSink struct {
 	w *Twist
 }
 
-func (s twistedSink) Deliver(d driver.Delivery) {
-	changed := *d.Message
-	d.Message = &changed
-	s.w.Incoming(&d)
-	s.Sink.Deliver(d)
+func (s twistedSink) Deliver(ds ...driver.Delivery) {
+	for _, d := range ds {
+		changed := *d.Message
+		d.Message = &changed
+		s.w.Incoming(&d)
+		s.Sink.Deliver(d)
+	}
 }
 
 // unheard is a receipt that nobody waits for.

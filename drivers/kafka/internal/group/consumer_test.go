@@ -78,9 +78,14 @@ type member struct {
 	warnings   chan error
 }
 
-func (m *member) Deliver(d driver.Delivery) { m.deliveries <- d }
-func (m *member) Revoke(tags []driver.Tag)  { m.revoked <- tags }
-func (m *member) Fail(err error)            { m.failures <- err }
+func (m *member) Deliver(ds ...driver.Delivery) {
+	for _, d := range ds {
+		m.deliveries <- d
+	}
+}
+
+func (m *member) Revoke(tags []driver.Tag) { m.revoked <- tags }
+func (m *member) Fail(err error)           { m.failures <- err }
 
 func (b *bench) join(options ...func(*group.Config)) *member {
 	b.Helper()
