@@ -1,17 +1,20 @@
 # Extra flags for go test, as in: make test TESTFLAGS='-run Priority -v'
 TESTFLAGS =
-# The brokers that "make test" starts, by default all. Tests that need another are skipped.
+# The brokers that "make test" and "make bench" start, by default all. What needs another is skipped.
 BROKERS =
 # The fuzz tests that "make fuzz" runs, as a pattern for PACKAGE:NAME, and the inputs for each.
 FUZZ = .
 FUZZRUNS = 100000
+
+# Extra flags for "make bench", as in: make bench BENCHFLAGS='-backend rabbitmq -size 1024'
+BENCHFLAGS =
 
 MODULES = . internal/interop
 
 LINT_VERSION = v2.15.0
 LINT_DIR = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/polyjms/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build test fuzz vet lint clean
+.PHONY: build test bench fuzz vet lint clean
 
 ## build: put jmsctl and devbroker in bin/
 build:
@@ -20,7 +23,13 @@ build:
 ## test: run every test with the race detector, on real brokers of its own
 test:
 	go build -o bin/ ./cmd/devbroker
-	MODULES='$(MODULES)' BROKERS='$(BROKERS)' .ci/test $(TESTFLAGS)
+	MODULES='$(MODULES)' BROKERS='$(BROKERS)' .ci/with-brokers .ci/test $(TESTFLAGS)
+
+## bench: run polyjms and its rivals on real brokers of its own, and write bench.jsonl
+bench:
+	go build -o bin/ ./cmd/devbroker
+	go build -C internal/interop -o ../../bin/ ./bench
+	BROKERS='$(or $(BROKERS),artemis rabbitmq kafka)' .ci/with-brokers bin/bench -o bench.jsonl $(BENCHFLAGS)
 
 ## fuzz: run each fuzz test under the coverage-guided fuzzer
 fuzz:

@@ -31,6 +31,24 @@ const (
 	EndToEnd Job = "end-to-end"
 )
 
+// The jobs that show whether the cost of a message stays flat. All are ConsumeDupsOK:
+// of a whole backlog of that many messages, or by that many consumers.
+const (
+	SmallBacklog  Job = "backlog-100000"
+	LargeBacklog  Job = "backlog-1000000"
+	FewConsumers  Job = "consumers-10"
+	ManyConsumers Job = "consumers-100"
+)
+
+// ScalePlans returns the plans of those jobs.
+func ScalePlans() []Plan {
+	const size = 100
+	return []Plan{
+		{Job: SmallBacklog, Size: size, Count: 100_000}, {Job: LargeBacklog, Size: size, Count: 1_000_000},
+		{Job: FewConsumers, Size: size, Count: 200_000}, {Job: ManyConsumers, Size: size, Count: 200_000},
+	}
+}
+
 // The parameters of the jobs.
 const (
 	InFlight = 256
@@ -38,7 +56,7 @@ const (
 	TxSize   = 100
 )
 
-// Jobs lists the jobs in the order of a report.
+// Jobs lists the jobs, but for those of [ScalePlans], in the order of a report.
 func Jobs() []Job {
 	return []Job{SendSync, SendPipelined, SendTransient, ConsumeAuto, ConsumeDupsOK, MoveTx, RequestReply, EndToEnd}
 }
@@ -47,7 +65,7 @@ func Jobs() []Job {
 func (j Job) sends() bool { return j == SendSync || j == SendPipelined || j == SendTransient }
 
 // consumes reports whether the job starts with its messages in Round.Queue.
-func (j Job) consumes() bool { return j == ConsumeAuto || j == ConsumeDupsOK || j == MoveTx }
+func (j Job) consumes() bool { return !j.sends() && j != RequestReply && j != EndToEnd }
 
 // A Func does a job once: it connects, calls [Round.Time], and disconnects,
 // having acknowledged all that it received.

@@ -22,6 +22,15 @@ func TestEveryJobIsMeasured(t *testing.T) {
 	}
 }
 
+func TestTheScaleJobsAreMeasured(t *testing.T) {
+	for _, p := range ScalePlans() {
+		p.Count /= 100
+		if res, err := Measure(t.Context(), Polyjms(onMem(t)), p); err != nil || res.Count != p.Count || res.Rate <= 0 {
+			t.Errorf("%s: got %+v, %v", p.Job, res, err)
+		}
+	}
+}
+
 func TestAnEntrantThatCheatsFails(t *testing.T) {
 	defer func(d time.Duration) { stallLimit = d }(stallLimit)
 	stallLimit = 500 * time.Millisecond

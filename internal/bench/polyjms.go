@@ -34,6 +34,10 @@ func Polyjms(dial Dial) Entrant {
 			MoveTx:        dial.moveTx,
 			RequestReply:  dial.requestReply,
 			EndToEnd:      dial.endToEnd,
+			SmallBacklog:  dial.consume(jms.DupsOKAck),
+			LargeBacklog:  dial.consume(jms.DupsOKAck),
+			FewConsumers:  dial.consumeTogether(10),
+			ManyConsumers: dial.consumeTogether(100),
 		},
 		Stage: Stage{
 			Create: dial.create, Delete: dial.delete, Empty: dial.empty,
@@ -150,6 +154,45 @@ func (dial Dial) consume(mode jms.AckMode) Func {
 		return dial.consumer(ctx, mode, r.Queue, func(_ *jms.Session, c *jms.Consumer) error {
 			return r.Time(func(n int) error {
 				return r.repeat(n, func() error { return r.check(c.Receive(ctx)) })
+			})
+		})
+	}
+}
+
+// consumeTogether is ConsumeDupsOK for so many consumers, each in a session of its
+// own, on one connection.
+func (dial Dial) consumeTogether(consumers int) Func {
+	return func(ctx context.Context, r *Round) error {
+		return dial.session(ctx, jms.DupsOKAck, func(conn *jms.Conn, _ *jms.Session) error {
+			all := make([]*jms.Consumer, consumers)
+			for i := range all {
+				s, err := conn.NewSession(ctx, jms.DupsOKAck)
+				if err != nil {
+					return err
+				}
+				if all[i], err = s.NewConsumer(ctx, jms.Queue(r.Queue)); err != nil {
+					return err
+				}
+			}
+			goal := int64(0)
+			return r.Time(func(n int) error {
+				goal += int64(n)
+				reached := errors.New("the goal is reached")
+				g, ctx := errgroup.WithContext(ctx)
+				for _, c := range all {
+					g.Go(func() error {
+						for r.got.Load() < goal {
+							if err := r.check(c.Receive(ctx)); err != nil {
+								return err
+							}
+						}
+						return reached
+					})
+				}
+				if err := g.Wait(); !errors.Is(err, reached) {
+					return err
+				}
+				return nil
 			})
 		})
 	}

@@ -34,7 +34,7 @@ type backend struct {
 
 var backends = []backend{
 	{"mem", "", func(_ context.Context, _ string, run func([]bench.Entrant) error) error {
-		return run([]bench.Entrant{bench.Polyjms(bench.URL("mem://bench"))})
+		return run([]bench.Entrant{bench.Polyjms(bench.URL("mem://bench")), channel})
 	}},
 	{"artemis", "JMS_ARTEMIS_URL", artemis.Entrants},
 	{"rabbitmq", "JMS_RABBITMQ_URL", rabbitmq.Entrants},
@@ -47,7 +47,7 @@ type options struct {
 	sizes              []int
 	rounds             int
 	round              time.Duration
-	allSizes           bool
+	allSizes, scale    bool
 	out, profile       string
 }
 
@@ -74,6 +74,7 @@ func parseFlags() options {
 	flag.IntVar(&o.rounds, "rounds", 5, "rounds for each entrant")
 	flag.DurationVar(&o.round, "time", 400*time.Millisecond, "about how long a round is timed")
 	flag.BoolVar(&o.allSizes, "all", false, "run every entrant at every size, and not only polyjms and raw")
+	flag.BoolVar(&o.scale, "scale", false, "measure polyjms alone, with growing backlogs and numbers of consumers")
 	flag.StringVar(&o.out, "o", os.DevNull, "write the measurements to this `file` as JSON Lines")
 	flag.StringVar(&o.profile, "cpuprofile", "", "write a CPU profile to this `file`; see the jobs alone with pprof -tagfocus phase=running")
 	flag.Parse()
@@ -118,6 +119,9 @@ func run(ctx context.Context, o options) (err error) {
 			continue
 		}
 		err = errors.Join(err, b.entrants(ctx, url, func(entrants []bench.Entrant) error {
+			if o.scale {
+				return t.atScale(ctx, b.name, entrants[0])
+			}
 			return t.onBackend(ctx, b.name, slices.DeleteFunc(entrants, func(e bench.Entrant) bool { return !o.impl.MatchString(e.Name) }))
 		}))
 	}

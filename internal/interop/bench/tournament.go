@@ -36,9 +36,7 @@ func (t *tournament) onBackend(ctx context.Context, backend string, entrants []b
 				err = errors.Join(err, failure)
 				continue
 			}
-			for _, row := range report.Rows(results) {
-				fmt.Println(row)
-			}
+			show(results)
 		}
 	}
 	return errors.Join(err, ctx.Err())
@@ -56,17 +54,47 @@ func (t *tournament) heat(ctx context.Context, backend string, field []bench.Ent
 		for turn := range field {
 			i := (round + turn) % len(field)
 			plan.Count = counts[i]
-			res, err := bench.Measure(ctx, field[i], plan)
+			res, err := t.measure(ctx, backend, field[i], plan)
 			if err != nil {
 				return nil, err
 			}
-			res.Backend = backend
 			results = append(results, res)
-			t.measured++
-			if err := t.lines.Encode(res); err != nil {
-				return nil, err
-			}
 		}
 	}
 	return results, nil
+}
+
+// atScale has the plans take turns.
+func (t *tournament) atScale(ctx context.Context, backend string, e bench.Entrant) error {
+	var results []bench.Result
+	for range t.rounds {
+		for _, plan := range bench.ScalePlans() {
+			if !t.job.MatchString(string(plan.Job)) {
+				continue
+			}
+			res, err := t.measure(ctx, backend, e, plan)
+			if err != nil {
+				return fmt.Errorf("%s: %w", backend, err)
+			}
+			results = append(results, res)
+		}
+	}
+	show(results)
+	return nil
+}
+
+func (t *tournament) measure(ctx context.Context, backend string, e bench.Entrant, plan bench.Plan) (bench.Result, error) {
+	res, err := bench.Measure(ctx, e, plan)
+	if err != nil {
+		return res, err
+	}
+	res.Backend = backend
+	t.measured++
+	return res, t.lines.Encode(res)
+}
+
+func show(results []bench.Result) {
+	for _, row := range report.Rows(results) {
+		fmt.Println(row)
+	}
 }
