@@ -103,9 +103,15 @@ func (c *Conn) appendName(b []byte, prefix string) []byte {
 // ClientID returns the connection's client id, or "" if it has none.
 func (c *Conn) ClientID() string { return c.config.clientID }
 
+// Info describes a broker. See [Conn.Info].
+type Info = driver.Info
+
+// A Difference declares that one behaviour is weaker on a backend, or refused.
+type Difference = driver.Difference
+
 // Info describes the broker last connected to, and lists the behaviours that
 // differ on it.
-func (c *Conn) Info() driver.Info {
+func (c *Conn) Info() Info {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	info := c.info

@@ -97,9 +97,8 @@ func (c *Consumer) closed() bool { return c.reader.consumer != c }
 // subscription: it does not end, and cannot be redefined or unsubscribed, and only
 // this session can open an unshared durable one again.
 //
-// A listener may close its own consumer, with its own
-// context. If ctx ends first, closing goes on in the background. Closing again
-// does no harm.
+// A listener may close its own consumer, with its own context. If ctx ends first,
+// closing goes on in the background. Closing again does no harm.
 func (c *Consumer) Close(ctx context.Context) error {
 	s, r := c.session, c.reader
 	inside := scopeOf(ctx).consumer == c

@@ -16,7 +16,8 @@ type AckMode string
 // The acknowledgement modes.
 const (
 	// AutoAck acknowledges each message as a receive returns it, or once its
-	// listener has returned nil.
+	// listener has returned nil. A failure repeats at most the last message, which
+	// costs a round trip to the broker for each.
 	AutoAck AckMode = "auto"
 	// ClientAck waits for [Message.Ack], which covers every message that the
 	// session has handed over so far.

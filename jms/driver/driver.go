@@ -135,9 +135,10 @@ type Consumer interface {
 	// whose send or commit was confirmed before the call counts as had.
 	Drain(ctx context.Context) error
 
-	// Stop cancels the credit, and gives back what the driver held back. Nothing
-	// is delivered between its return and the next Grant. Deliveries can still
-	// be settled, and a subscription goes on collecting.
+	// Stop cancels the credit. What the driver held back it either gives back, or
+	// delivers first, beyond the credit, so that jms returns all in one order.
+	// Nothing is delivered between its return and the next Grant. Deliveries can
+	// still be settled, and a subscription goes on collecting.
 	Stop(ctx context.Context) error
 
 	// Close ends the consumer, whose deliveries have all been settled or revoked.
