@@ -127,6 +127,15 @@ func backlog(t *rig.T, texts []string, priority func(i int) int) jms.Destination
 	return q
 }
 
+// producing sends the texts beside the case, which must wait for the result: a
+// message can be received before its send returns, and the case's end cancels it.
+func producing(t *rig.T, s *rig.Session, to jms.Destination, texts []string) *rig.Call {
+	return t.Begin("the producer", func(context.Context) error {
+		s.Put(to, texts...)
+		return nil
+	})
+}
+
 // with makes a text message that has one property.
 func with(body, name string, value any) *jms.Message {
 	m := text(body)

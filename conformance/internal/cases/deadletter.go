@@ -80,6 +80,7 @@ var deadLetters = []Case{{
 	ID:  "deadletter.unseen",
 	Doc: "Being prefetched and given back, even 50 times, never gets a message dead-lettered or deleted.",
 	Run: func(t *rig.T) {
+		t.Allow(3)
 		q, s := filled(t, "a", "b"), t.Session(jms.AutoAck, redelivery(t, jms.RedeliveryPolicy{MaxDeliveries: 2}))
 		for range 50 {
 			c := s.Consumer(q, jms.WithPrefetch(10))

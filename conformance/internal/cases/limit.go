@@ -44,6 +44,7 @@ var limits = []Case{{
 	ID:  "name.literal",
 	Doc: "Names are never patterns. One with `.`, `/`, a space, `*`, `#` or letters beyond ASCII means a single destination, or gives `ErrInvalidDestination`.",
 	Run: func(t *rig.T) {
+		t.Allow(3) // sixteen destinations
 		for kind, named := range map[string]func(string) jms.Destination{"queue": jms.Queue, "topic": jms.Topic} {
 			var accepted []*rig.Consumer
 			for _, tail := range []string{".a", ".a.b", "/a", " a", ".*", ".#", ".ä", ".ö"} {

@@ -19,11 +19,15 @@ var queues = []Case{{
 			consumers = append(consumers, t.Session(jms.AutoAck).Consumer(q))
 		}
 		var all []string
+		var producers []*rig.Call
 		for i, c := range consumers {
 			t.OK(c.Listen(in.Add))
 			s, texts := t.Session(jms.AutoAck), numbered(fmt.Sprintf("producer %d: ", i), 15)
-			t.Go(func() { s.Put(q, texts...) })
+			producers = append(producers, producing(t, s, q, texts))
 			all = append(all, texts...)
+		}
+		for _, p := range producers {
+			t.OK(p.Result())
 		}
 		receivedOnce(t, in, consumers, all)
 		t.Left(q)

@@ -62,7 +62,7 @@ var reconnection = []Case{{
 			t.Stepf("with a prefetch of %d", prefetch)
 			texts, s := numbered("", 20), t.Session(jms.AutoAck)
 			c := t.Consumer(t.Queue(), jms.WithPrefetch(prefetch))
-			t.Go(func() { s.Put(c.From, texts...) })
+			producer := producing(t, s, c.From, texts)
 			var got []*jms.Message
 			// The patience grows until a message comes, so that cancellations fall all along its way.
 			for patience := time.Duration(0); len(got) < len(texts); patience = 2*patience + time.Duration(len(got)+5)*time.Microsecond {
@@ -76,6 +76,7 @@ var reconnection = []Case{{
 				t.Check(t.Ctx.Err() == nil, "still waiting after receiving %q", rig.Texts(got))
 				t.Is("a cancelled receive", err, context.DeadlineExceeded)
 			}
+			t.OK(producer.Result())
 			t.AnyOrder(got, texts...)
 			t.Do(c.Session.Close)
 			t.Left(c.From)

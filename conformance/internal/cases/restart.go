@@ -132,12 +132,16 @@ var restarts = []Case{{
 		delays := offersDelay(t, t.Sender().Send(t.Ctx, q, delayed, jms.WithDelay(t.RestartTime())))
 		t.Restart()
 		if due := delayed.DeliveryTime(); delays {
+			t.Allow(4) // a broker may retry a delivery that fell due while it was down only after minutes
 			c := t.Consumer(q)
 			if time.Now().After(due) {
 				t.Notef("the restart outlasted the delay of %v, so an early delivery could not have shown", t.RestartTime())
 			}
 			t.Equal("the delivery time", c.Want("delayed").DeliveryTime(), due)
 			notBefore(t, "the delayed message was received", due)
+			if late := time.Since(due); late > time.Minute {
+				t.Notef("the delayed message came %v late", late.Round(time.Second))
+			}
 		}
 		publish("after")
 		t.Session(jms.AutoAck, t.As("a")).Subscribe(topic, sub, selector).Only("before", "after")

@@ -78,6 +78,7 @@ var transactions = []Case{{
 	Doc:    "A commit that a lost connection interrupts is applied in full or not at all.",
 	Weaker: "nothing is lost: unless all the sends arrive, all the received messages come again, and an error that says rolled back is true",
 	Run: func(t *rig.T) {
+		t.Allow(3) // seven commits, and the broker's time to give up on six of them
 		clean := newMove(t)
 		before := clean.link.Sent()
 		t.Do(clean.tx.Commit)
@@ -197,6 +198,7 @@ var transactions = []Case{{
 	ID:  "tx.long",
 	Doc: "One transaction can receive 5,000 messages and send as many, with a far smaller prefetch.",
 	Run: func(t *rig.T) {
+		t.Allow(3)
 		texts, out, tx := numbered("", 5000), t.Queue(), t.Session(jms.Transacted)
 		in := tx.Consumer(backlog(t, texts, samePriority), jms.WithPrefetch(100))
 		for _, m := range in.Take(len(texts)) {

@@ -116,7 +116,7 @@ func (r *relay) carry(c *circuit) {
 	pump(c.far, c.near, func(n int) int { return r.passOut(c, n) })
 	r.passOut(c, 0)
 	_, _ = c.near.Close(), c.far.CloseWrite()
-	_ = c.far.SetReadDeadline(time.Now().Add(5 * Moment))
+	_ = c.far.SetReadDeadline(time.Now().Add(grace))
 	inbound.Wait()
 	c.close()
 

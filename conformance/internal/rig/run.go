@@ -34,12 +34,12 @@ const grace = 15 * time.Second
 // Run runs the job, and then removes what it made, even if ctx has ended.
 // A case that panics fails; one that hangs fails and is abandoned.
 func (e *Env) Run(ctx context.Context, job Job) Outcome {
-	t := &T{env: e, job: job}
+	t := &T{env: e, job: job, allowed: e.Timeout}
 	t.Ctx, t.cancel = context.WithCancelCause(ctx)
 	t.clock = time.AfterFunc(e.Timeout, func() { t.cancel(errTimeUp) })
 	defer t.clock.Stop()
 
-	t.Go(func() {
+	t.spawn(func() {
 		defer t.cancel(nil)
 		job.Run(t)
 		t.Check(t.Ctx.Err() == nil, "the case was cut short")
@@ -72,8 +72,8 @@ func within(d time.Duration, f func()) bool {
 	}
 }
 
-// Go runs f beside the case. It may use t, and must return when t.Ctx ends.
-func (t *T) Go(f func()) {
+// spawn runs f in a goroutine. It may use t, and must return when t.Ctx ends.
+func (t *T) spawn(f func()) {
 	t.workers.Go(func() {
 		defer t.failOnPanic()
 		f()
@@ -94,8 +94,17 @@ func (t *T) Restart() {
 	if err := t.job.Restart(); err != nil {
 		t.Fatalf("restart the broker: %w", err)
 	}
-	t.clock.Reset(t.env.Timeout)
+	t.Allow(1)
 	t.sender, t.echo = nil, nil
+}
+
+// Allow gives the case n times the backend's timeout, from now. It is for a case
+// that does far more than the others, or waits for a timer of the broker's.
+func (t *T) Allow(n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.allowed = time.Duration(n) * t.env.Timeout
+	t.clock.Reset(t.allowed)
 }
 
 // RestartTime is a time that [T.Restart] is likely to stay within.

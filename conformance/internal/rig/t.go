@@ -3,7 +3,7 @@
 // it made.
 //
 // A method that can fail ends the calling goroutine, as testing.T's FailNow
-// does. Call it from the case or from [T.Go], never from a listener or callback.
+// does. Call it from the case or from [T.Begin], never from a listener or callback.
 package rig
 
 import (
@@ -37,6 +37,7 @@ type T struct {
 	echo   *Consumer
 
 	mu      sync.Mutex // guards the fields below
+	allowed time.Duration // what clock was last set to
 	failure error
 	step    string
 	notes   []string
@@ -91,7 +92,7 @@ func (t *T) Errorf(format string, args ...any) {
 		err = fmt.Errorf("%s: %w", t.step, err)
 	}
 	if errors.Is(context.Cause(t.Ctx), errTimeUp) {
-		err = fmt.Errorf("%w after %v: %w", errTimeUp, t.env.Timeout, err)
+		err = fmt.Errorf("%w after %v: %w", errTimeUp, t.allowed, err)
 	}
 	t.failure = fmt.Errorf("%w%s", err, caseLine())
 	t.cancel(nil)

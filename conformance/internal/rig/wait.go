@@ -48,10 +48,10 @@ type Call struct {
 	done chan error
 }
 
-// Begin starts a call.
+// Begin starts a call, which may use t. The case must wait for its result.
 func (t *T) Begin(what string, call func(context.Context) error) *Call {
 	c := &Call{t: t, what: what, done: make(chan error, 1)}
-	t.Go(func() { c.done <- call(t.Ctx) })
+	t.spawn(func() { c.done <- call(t.Ctx) })
 	return c
 }
 
