@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	_ "embed" // for the page's template
 	"html/template"
 	"io"
@@ -13,20 +14,29 @@ import (
 //go:embed page.html
 var pageText string
 
-var page = template.Must(template.New("page").Funcs(template.FuncMap{
-	"broker": broker,
-	"total":  func(r *conformance.Report) string { return tally(r, "") },
-	"spans":  spans,
-}).Parse(pageText))
+var page = template.Must(template.New("page").Funcs(template.FuncMap{"spans": spans}).Parse(pageText))
 
 type (
+	pageBackend struct {
+		*conformance.Report
+		Number        int
+		Name, Options string // what tells it from the others, in a column's heading
+		Total         string
+	}
 	pageArea struct {
-		Name string
-		Rows []pageRow
+		Name  string
+		Rows  []pageRow
+		Plain bool // all its rows are
 	}
 	pageRow struct {
 		conformance.Behaviour
-		Cells []*conformance.Result // one for each backend, or nil
+		Cells   []conformance.Verdict // one for each backend, or empty
+		Reasons []pageReason
+		Plain   bool // every backend passes, with no remark
+	}
+	pageReason struct {
+		conformance.Result
+		Backends []pageBackend // those that share it
 	}
 	span struct {
 		Text string
@@ -34,40 +44,63 @@ type (
 	}
 )
 
-// spans splits a description at its backquotes.
-func spans(description string) (parts []span) {
-	for i, text := range strings.Split(description, "`") {
-		parts = append(parts, span{text, i%2 == 1})
-	}
-	return parts
-}
-
-// HTML writes one page, which loads nothing else, of behaviours by backends.
-// It quotes command as the way that the results were made.
+// HTML writes one page of behaviours by backends, with the reason for each
+// verdict. The page has no script, and loads nothing else. It quotes command as
+// the way that the results were made, so the caller removes any password.
 func HTML(w io.Writer, command string, reports ...*conformance.Report) error {
+	var backends []pageBackend
+	for i, r := range reports {
+		_, options, _ := strings.Cut(r.Backend, "?")
+		backends = append(backends, pageBackend{r, i + 1, cmp.Or(r.Product, "unknown broker"), options, tally(r, "")})
+	}
 	behaviours := map[string]conformance.Behaviour{}
 	for _, b := range conformance.Catalogue() {
 		behaviours[b.ID] = b
 	}
 	var areas []pageArea
 	for _, id := range distinct(reports, func(r conformance.Result) string { return r.ID }) {
-		row := pageRow{Behaviour: behaviours[id], Cells: make([]*conformance.Result, len(reports))}
-		for i, r := range reports {
-			if at := slices.IndexFunc(r.Results, func(result conformance.Result) bool { return result.ID == id }); at >= 0 {
-				row.Cells[i] = &r.Results[at]
-				row.ID, row.Area = id, r.Results[at].Area
-			}
+		row := pageRow{Behaviour: behaviours[id], Plain: true}
+		row.ID = id
+		for _, b := range backends {
+			row.add(b)
 		}
 		if len(areas) == 0 || areas[len(areas)-1].Name != row.Area {
-			areas = append(areas, pageArea{Name: row.Area})
+			areas = append(areas, pageArea{Name: row.Area, Plain: true})
 		}
 		last := &areas[len(areas)-1]
-		last.Rows = append(last.Rows, row)
+		last.Rows, last.Plain = append(last.Rows, row), last.Plain && row.Plain
 	}
 	return page.Execute(w, struct {
-		Command string
-		Reports []*conformance.Report
-		Columns int
-		Areas   []pageArea
-	}{command, reports, len(reports) + 1, areas})
+		Command  string
+		Backends []pageBackend
+		Columns  int
+		Areas    []pageArea
+	}{command, backends, len(backends) + 1, areas})
+}
+
+// add gives the row its next cell.
+func (row *pageRow) add(b pageBackend) {
+	var result conformance.Result
+	if at := slices.IndexFunc(b.Results, func(r conformance.Result) bool { return r.ID == row.ID }); at >= 0 {
+		result = b.Results[at]
+		row.Area = result.Area
+	}
+	row.Cells = append(row.Cells, result.Verdict)
+	row.Plain = row.Plain && result.Verdict == conformance.Pass && result.Detail == ""
+	if result.Detail == "" {
+		return
+	}
+	at := slices.IndexFunc(row.Reasons, func(r pageReason) bool { return r.Verdict == result.Verdict && r.Detail == result.Detail })
+	if at < 0 {
+		at, row.Reasons = len(row.Reasons), append(row.Reasons, pageReason{Result: result})
+	}
+	row.Reasons[at].Backends = append(row.Reasons[at].Backends, b)
+}
+
+// spans splits a description at its backquotes.
+func spans(description string) (parts []span) {
+	for i, text := range strings.Split(description, "`") {
+		parts = append(parts, span{text, i%2 == 1})
+	}
+	return parts
 }

@@ -2,7 +2,9 @@ package report_test
 
 import (
 	"encoding/xml"
+	"html"
 	"io"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -85,14 +87,55 @@ func TestJUnit(t *testing.T) {
 		`<skipped message="unsupported: refused">`)
 }
 
+func pageOf(t *testing.T, command string, reports ...*conformance.Report) string {
+	t.Helper()
+	var out strings.Builder
+	if err := report.HTML(&out, command, reports...); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
 func TestHTML(t *testing.T) {
-	page := render(t, func(w io.Writer, r ...*conformance.Report) error { return report.HTML(w, "jmsctl conform '<x>'", r...) })
-	contains(t, page, "One 1.2", "b://two", "&#39;&lt;x&gt;&#39;", "<code>header.id</code></b> ★", "<code>ID:</code>", "<code>no.such</code>",
-		`<td class="differs"><b>differs</b><small>not atomic</small></td>`, "said &lt;script&gt;")
-	for _, loads := range []string{"<script", "<link", "src=", "url("} {
+	page := pageOf(t, "jmsctl conform a://one", reports...)
+	contains(t, page, "<bdi>One</bdi> <bdi>1.2</bdi>", "b://two", "jmsctl conform a://one", "<code>header.id</code></a> ★", "<code>ID:</code>",
+		`<td class="differs"><span>differs</span></td><td class="unsupported"><span>unsupported</span></td>`,
+		`<span class="n">1</span> <bdi>One</bdi>, <b>differs:</b> <span class="detail">not atomic</span>`,
+		`<td></td><td class="fail">`)
+	for _, loads := range []string{"<script", "<link", "src=", "url(", "@import"} {
 		if strings.Contains(page, loads) {
 			t.Errorf("the page has %q", loads)
 		}
+	}
+}
+
+func TestHTMLHidesOnlyPlainPasses(t *testing.T) {
+	page := pageOf(t, "", &conformance.Report{Results: []conformance.Result{
+		{ID: "tx.close", Verdict: conformance.Pass},
+		{ID: "tx.clock", Verdict: conformance.Pass, Detail: "checked without a delay"},
+		{ID: "tx.long", Verdict: conformance.Fail},
+	}})
+	contains(t, page, `id="tx.close" class="row plain"`, `id="tx.clock" class="row"`, `id="tx.long" class="row"`, "<tbody>")
+}
+
+// Whatever a broker or a driver says, the page has the same elements and attributes.
+func TestHTMLKeepsForeignTextAsText(t *testing.T) {
+	saying := func(s string) string {
+		return pageOf(t, s, &conformance.Report{
+			Backend: s + "?" + s, Product: s, Version: s,
+			Results: []conformance.Result{{ID: s, Area: s, Verdict: conformance.Verdict(s), Detail: s}},
+		})
+	}
+	markup := func(page string) string {
+		return strings.Join(regexp.MustCompile(`</?\w+|[<>"']`).FindAllString(page, -1), "")
+	}
+	want := markup(saying("plain"))
+	for _, s := range []string{`<script>alert(1)</script>`, `" onclick="x`, `' onclick='x`, `</table><!--`, "`<b>`"} {
+		page := saying(s)
+		if markup(page) != want {
+			t.Errorf("%q changes the markup:\n%s", s, page)
+		}
+		contains(t, html.UnescapeString(page), `<span class="detail">`+s+`</span>`)
 	}
 }
 
