@@ -12,7 +12,8 @@ import (
 )
 
 // A Backend is a broker to check, and the way to reach it. It needs URL or
-// Connector; the rest is optional.
+// Connector, but not both; the rest is optional. Packages chaos and random take
+// the same description.
 type Backend struct {
 	// URL is given to jms.Dial. It must not set a client id.
 	URL string
@@ -24,20 +25,21 @@ type Backend struct {
 	// the client id, events, redelivery and reconnection itself.
 	Options []jms.DialOption
 
-	// NewLink makes a separate way to an in-process broker. Leave it nil for a
-	// network driver, whose sockets the suite disturbs through jms.WithDialer.
+	// NewLink makes a separate way to an in-process broker, which must have one.
+	// It may be called concurrently. Leave it nil for a network driver, whose
+	// sockets the suite disturbs through jms.WithDialer.
 	NewLink func() Link
 
-	// Restart crashes the broker and starts it again on the same data. It is
-	// called at most once, when no other case is running. Without it the
-	// restart behaviours are not run.
+	// Restart crashes the broker and starts it again on the same data. It may
+	// return before the broker is ready. [Run] calls it at most once, when only
+	// the restart cases are running, and without it those are [NotRun].
 	Restart func(ctx context.Context) error
 
 	// Parallel is how many cases run at once; zero means [DefaultParallel].
 	Parallel int
 
 	// Timeout is the time that one case may take, not counting Restart; zero
-	// means [DefaultTimeout].
+	// means [DefaultTimeout]. A few long cases get up to four times as much.
 	Timeout time.Duration
 }
 
@@ -84,27 +86,14 @@ func (b Backend) probe(ctx context.Context) (*rig.Env, driver.Info, error) {
 	}
 	env := &rig.Env{
 		URL: b.URL, Connector: b.Connector, Options: b.Options,
-		Timeout:  cmp.Or(b.Timeout, DefaultTimeout),
-		Declared: map[string]driver.Difference{},
+		Timeout: cmp.Or(b.Timeout, DefaultTimeout),
 	}
 	if b.NewLink != nil {
 		env.NewLink = func() rig.InProcessLink { return b.NewLink() }
 	}
-	ctx, cancel := context.WithTimeout(ctx, min(env.Timeout, 30*time.Second))
-	defer cancel()
-	conn, err := env.Connect(ctx, rig.NoReconnect())
+	info, err := env.Probe(ctx)
 	if err != nil {
-		return nil, driver.Info{}, err
-	}
-	info, clientID := conn.Info(), conn.ClientID()
-	if err := conn.Close(ctx); err != nil {
 		return nil, info, err
-	}
-	if clientID != "" {
-		return nil, info, errors.New("remove the client id: the suite opens many connections, and chooses their ids")
-	}
-	for _, d := range info.Differences {
-		env.Declared[d.Row] = d
 	}
 	return env, info, nil
 }

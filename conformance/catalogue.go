@@ -4,8 +4,11 @@ import "github.com/polyjms/polyjms/conformance/internal/cases"
 
 // A Behaviour is one row of the catalogue.
 type Behaviour struct {
-	// ID never changes its meaning, and is never used again once retired.
-	ID   string
+	// ID, such as "tx.atomic", never changes its meaning, and is never used
+	// again once retired.
+	ID string
+
+	// Area is the heading that the behaviour is listed under.
 	Area string
 
 	// Core marks a behaviour that no backend may declare as different or
@@ -16,11 +19,12 @@ type Behaviour struct {
 	Description string
 
 	// Weaker is the guarantee that is checked on a backend that declares the
-	// behaviour as different. If it is empty, no backend may.
+	// behaviour as different. If it is empty, a backend may only refuse it.
 	Weaker string
 }
 
-// Catalogue lists the behaviours, area by area.
+// Catalogue lists the behaviours, area by area, in a new slice. A later release
+// may add to them.
 func Catalogue() []Behaviour {
 	var all []Behaviour
 	for _, area := range cases.Areas {

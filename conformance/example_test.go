@@ -38,3 +38,22 @@ func ExampleRun() {
 	// tx.send.rollback pass
 	// restart.flag not-run
 }
+
+func ExampleCatalogue() {
+	for _, b := range conformance.Catalogue() {
+		if b.ID == "restart.flag" {
+			fmt.Printf("%s: %s\nIf it differs: %s\n", b.Area, b.Description, b.Weaker)
+		}
+	}
+	// Output:
+	// Broker restart: A message that a consumer held unacknowledged at a crash has `Redelivered` set when it comes again.
+	// If it differs: the message comes again, perhaps without the flag
+}
+
+func ExampleReport_Count() {
+	broker := mem.New()
+	backend := conformance.Backend{Connector: broker, NewLink: func() conformance.Link { return broker.NewLink() }}
+	report := conformance.Run(context.Background(), backend, conformance.Options{Filter: regexp.MustCompile(`^priority\.`)})
+	fmt.Println(report.Count(conformance.Pass), "pass,", report.Count(conformance.Fail), "fail")
+	// Output: 3 pass, 0 fail
+}

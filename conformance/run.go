@@ -22,10 +22,10 @@ import (
 
 // Options shape one [Run]. The zero value runs everything, silently.
 type Options struct {
-	// Filter selects the behaviours whose ids it matches.
+	// Filter selects the behaviours whose ids it matches; nil selects all.
 	Filter *regexp.Regexp
 
-	// Progress is given each result as it comes, one call at a time.
+	// Progress, if set, is given each result as it comes, one call at a time.
 	Progress func(Result)
 }
 
@@ -58,17 +58,16 @@ type runner struct {
 
 	report Report
 
-	mu        sync.Mutex          // guards the rest while cases run
-	results   map[int]Result      // by place in the catalogue
-	leftovers map[string][]string // names by reason
+	mu      sync.Mutex     // guards results and the report's leftovers while cases run
+	results map[int]Result // by place in the catalogue
 }
 
 func newRunner(ctx context.Context, b Backend) *runner {
 	r := &runner{backend: b, prefix: "cf" + strings.ToLower(rand.Text()[:8])}
-	r.results, r.leftovers = map[int]Result{}, map[string][]string{}
+	r.results, r.report = map[int]Result{}, Report{Backend: b.label(), Started: time.Now()}
 	var info driver.Info
 	r.env, info, r.unusable = b.probe(ctx)
-	r.report = Report{Backend: b.label(), Product: info.Product, Version: info.Version}
+	r.report.Product, r.report.Version = info.Product, info.Version
 	return r
 }
 
@@ -105,10 +104,7 @@ func (r *runner) run(ctx context.Context, choose chooser) *Report {
 	for _, place := range slices.Sorted(maps.Keys(r.results)) {
 		r.report.Results = append(r.report.Results, r.results[place])
 	}
-	for _, reason := range slices.Sorted(maps.Keys(r.leftovers)) {
-		slices.Sort(r.leftovers[reason])
-		r.report.Leftovers = append(r.report.Leftovers, Leftover{reason, r.leftovers[reason]})
-	}
+	slices.SortFunc(r.report.Leftovers, func(a, b Leftover) int { return cmp.Compare(a.Name, b.Name) })
 	return &r.report
 }
 
@@ -190,7 +186,7 @@ func (r *runner) check(ctx context.Context, c row, restart func() error) (Verdic
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, left := range out.Leftovers {
-		r.leftovers[left.Reason] = append(r.leftovers[left.Reason], left.Name)
+		r.report.Leftovers = append(r.report.Leftovers, Leftover(left))
 	}
 	if out.Interrupted {
 		return NotRun, interrupted

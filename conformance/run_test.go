@@ -125,7 +125,7 @@ func TestLeftoversAreListed(t *testing.T) {
 		Unsubscribe: func(context.Context, driver.Conn, string) error { return driver.ErrSecurity },
 	}.On)
 	want(t, report.Results[0], conformance.Pass, "")
-	listed := regexp.MustCompile(`^\[{not authorised \[subscription cf\S+ of client cf\S+ topic:cf\S+\]}\]$`)
+	listed := regexp.MustCompile(`^\[{subscription cf\S+ of client cf\S+ not authorised} {topic:cf\S+ not authorised}\]$`)
 	if !listed.MatchString(fmt.Sprint(report.Leftovers)) {
 		t.Errorf("the leftovers are %q", report.Leftovers)
 	}

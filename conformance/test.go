@@ -1,9 +1,6 @@
 package conformance
 
-import (
-	"strings"
-	"testing"
-)
+import "testing"
 
 // Test checks a backend from go test, with one subtest for each behaviour, named
 // by its id. A [Fail] fails the subtest, [Unsupported] and [NotRun] skip it, and
@@ -29,8 +26,8 @@ func Test(t *testing.T, b Backend) *Report {
 			}
 		})
 	})
-	for _, left := range report.Leftovers {
-		t.Logf("not removed (%s): %s", left.Reason, strings.Join(left.Names, ", "))
+	if left := report.Leftovers; len(left) > 0 {
+		t.Logf("%d not removed, such as %s: %s", len(left), left[0].Name, left[0].Reason)
 	}
 	return report
 }

@@ -5,78 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/polyjms/polyjms/conformance/internal/cases"
 	"github.com/polyjms/polyjms/conformance/internal/rig"
 	"github.com/polyjms/polyjms/jms"
 	"github.com/polyjms/polyjms/jms/driver"
 )
-
-// A Verdict is how a backend did on one behaviour.
-type Verdict string
-
-// The verdicts.
-const (
-	// Pass means that the behaviour holds.
-	Pass Verdict = "pass"
-	// Differs means that the driver declares a difference, and that the
-	// behaviour's weaker guarantee holds.
-	Differs Verdict = "differs"
-	// Unsupported means that the driver declares the behaviour unsupported, and
-	// did refuse it with jms.ErrNotSupported.
-	Unsupported Verdict = "unsupported"
-	// NotRun means that the run lacked a restart hook, or was interrupted.
-	NotRun Verdict = "not-run"
-	// Fail is everything else.
-	Fail Verdict = "fail"
-)
-
-// A Result is the verdict on one behaviour.
-type Result struct {
-	ID      string
-	Area    string
-	Verdict Verdict
-
-	// Detail gives the reason for every verdict but Pass. A pass has one if a
-	// part of the behaviour did not apply, such as a delay where there is none.
-	Detail string
-
-	Elapsed time.Duration
-}
-
-// A Report is the outcome of a run on one backend.
-type Report struct {
-	// Backend is the URL without its password.
-	Backend string
-
-	// Product and Version are what the broker says of itself.
-	Product, Version string
-
-	// Results are in the order of the catalogue, followed by a failure for each
-	// declared difference whose id is not in it.
-	Results []Result
-
-	// Leftovers lists what the run could not remove.
-	Leftovers []Leftover
-}
-
-// A Leftover lists the destinations and subscriptions that could not be removed
-// for one reason. A case that failed early may not have created them all.
-type Leftover struct {
-	Reason string
-	Names  []string
-}
-
-// Count gives the number of results with this verdict.
-func (r *Report) Count(v Verdict) (n int) {
-	for _, result := range r.Results {
-		if result.Verdict == v {
-			n++
-		}
-	}
-	return n
-}
 
 // checkDeclaration says why a case's row may not be declared as it is.
 func checkDeclaration(c cases.Case, d driver.Difference) error {

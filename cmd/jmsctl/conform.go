@@ -2,18 +2,18 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"os"
+	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/polyjms/polyjms/conformance"
-	"github.com/polyjms/polyjms/conformance/report"
+	"github.com/polyjms/polyjms/conformance/chaos"
 	"github.com/polyjms/polyjms/drivers/mem"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -23,6 +23,9 @@ type conformFlags struct {
 	json                      bool
 	parallel                  int
 	timeout                   time.Duration
+	seed                      uint64
+	programs                  int // of --random
+	chaos                     chaos.Options
 }
 
 func newConformCommand() *cobra.Command {
@@ -41,7 +44,7 @@ The exit code is 1 if any behaviour fails. See docs/conformance.md.`,
   jmsctl conform kafka://localhost --run '^tx\.'
   jmsctl conform amqp://localhost --restart 'docker kill artemis && docker start artemis'`,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, urls []string) error { return f.conform(cmd, urls) },
+		RunE:              f.conform,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.run, "run", "", "check only the behaviours whose ids match `REGEXP`")
@@ -51,66 +54,63 @@ The exit code is 1 if any behaviour fails. See docs/conformance.md.`,
 	flags.StringVar(&f.restart, "restart", "", "shell `COMMAND` that crashes and starts the broker named by $"+restartURLEnv)
 	flags.IntVar(&f.parallel, "parallel", conformance.DefaultParallel, "run `N` cases at once")
 	flags.DurationVar(&f.timeout, "timeout", conformance.DefaultTimeout, "the `TIME` that one case may take")
-	addRandomFlags(cmd, &f)
-	addChaosFlags(cmd, &f)
+	flags.IntVar(&f.programs, "random", 0, "run `N` random programs against a model, in place of the catalogue (see docs/random.md)")
+	flags.Uint64Var(&f.seed, "seed", 0, "the seed `S` of the first random program, or of the faults (default: a new one)")
+	addChaosFlags(flags, &f.chaos)
 	return cmd
 }
 
-func (f *conformFlags) conform(cmd *cobra.Command, urls []string) (err error) {
+// A conformMode is one of the things that conform does.
+type conformMode struct {
+	flag  string   // chooses it; empty for the catalogue
+	takes []string // the flags that not every mode takes
+	run   func(f *conformFlags, cmd *cobra.Command, urls []string, backends []conformance.Backend) error
+}
+
+// conformModes ends with the mode that no flag chooses.
+var conformModes = []conformMode{
+	{"chaos", []string{"chaos", "seed", "restart", "messages", "cuts", "crashes", "heartbeat"}, (*conformFlags).runChaos},
+	{"random", []string{"random", "seed", "parallel"}, (*conformFlags).runRandom},
+	{"", []string{"run", "junit", "html", "restart", "parallel"}, (*conformFlags).runCatalogue},
+}
+
+func (f *conformFlags) conform(cmd *cobra.Command, urls []string) error {
+	mode, err := chooseConformMode(cmd.Flags())
+	if err != nil {
+		return err
+	}
 	if len(urls) == 0 {
 		urls = []string{"mem://"}
 	}
-	filter, selected, err := f.selection()
-	if err != nil {
-		return err
+	if !cmd.Flags().Changed("seed") {
+		f.seed = rand.Uint64N(1e9)
 	}
 	backends, err := f.backends(urls, cmd.ErrOrStderr())
 	if err != nil {
 		return err
 	}
-	// The files are made first, so that a bad path does not waste a run.
-	files, err := f.createFiles(urls)
-	defer func() {
-		for _, file := range files {
-			err = errors.Join(err, file.Close())
-		}
-	}()
-	if err != nil {
-		return err
-	}
-
-	var reports []*conformance.Report
-	for _, b := range backends {
-		progress := newConformProgress(cmd.ErrOrStderr(), driver.Redact(b.URL), selected)
-		r := conformance.Run(cmd.Context(), b, conformance.Options{Filter: filter, Progress: progress.add})
-		progress.finish(r)
-		reports = append(reports, r)
-	}
-	write := report.Table
-	if f.json {
-		write = report.JSON
-	}
-	err = write(cmd.OutOrStdout(), reports...)
-	for _, file := range files {
-		err = errors.Join(err, file.write(file, reports...))
-	}
-	return errors.Join(err, conformOutcome(cmd.Context(), reports))
+	return mode.run(f, cmd, urls, backends)
 }
 
-// selection compiles --run, and counts the behaviours that it selects.
-func (f *conformFlags) selection() (filter *regexp.Regexp, selected int, err error) {
-	if filter, err = regexp.Compile(f.run); err != nil {
-		return nil, 0, usagef("--run: %w", err)
-	}
-	for _, b := range conformance.Catalogue() {
-		if filter.MatchString(b.ID) {
-			selected++
+// chooseConformMode also refuses the flags of the other modes.
+func chooseConformMode(flags *pflag.FlagSet) (mode conformMode, err error) {
+	mode = conformModes[slices.IndexFunc(conformModes, func(m conformMode) bool { return m.flag == "" || flags.Changed(m.flag) })]
+	flags.Visit(func(flag *pflag.Flag) {
+		var needs []string
+		for _, m := range conformModes {
+			if slices.Contains(m.takes, flag.Name) {
+				needs = append(needs, m.flag)
+			}
 		}
-	}
-	if selected == 0 {
-		return nil, 0, usagef("--run %q matches no behaviour (docs/semantics.md lists the ids)", f.run)
-	}
-	return filter, selected, nil
+		switch {
+		case len(needs) == 0 || slices.Contains(needs, mode.flag):
+		case mode.flag == "" || !slices.Contains(needs, "") && !slices.Contains(needs, flag.Name):
+			err = usagef("--%s needs --%s", flag.Name, strings.Join(needs, " or --"))
+		default:
+			err = usagef("--%s does not go with --%s", flag.Name, mode.flag)
+		}
+	})
+	return mode, err
 }
 
 func (f *conformFlags) backends(urls []string, stderr io.Writer) ([]conformance.Backend, error) {
@@ -148,80 +148,12 @@ func (f *conformFlags) backends(urls []string, stderr io.Writer) ([]conformance.
 	return backends, nil
 }
 
-// A reportFile is an open file and the format that it is to have.
-type reportFile struct {
-	*os.File
-	write func(io.Writer, ...*conformance.Report) error
-}
-
-func (f *conformFlags) createFiles(urls []string) (files []reportFile, err error) {
-	if f.html != "" && f.html == f.junit {
-		return nil, usagef("--html and --junit name the same file")
-	}
-	create := func(flag, path string, write func(io.Writer, ...*conformance.Report) error) error {
-		if path == "" {
-			return nil
-		}
-		if strings.Contains(path, "://") {
-			return usagef("%s needs the name of a file, not a URL", flag)
-		}
-		file, err := os.Create(path)
-		if err != nil {
-			return fmt.Errorf("%s: %w", flag, err)
-		}
-		files = append(files, reportFile{file, write})
-		return nil
-	}
-	page := func(w io.Writer, reports ...*conformance.Report) error {
-		return report.HTML(w, f.commandLine(urls), reports...)
-	}
-	if err := create("--junit", f.junit, report.JUnit); err != nil {
-		return files, err
-	}
-	err = create("--html", f.html, page)
-	return files, err
-}
-
 var plainWord = regexp.MustCompile(`^[A-Za-z0-9@%+=:,./_-]+$`)
 
-// commandLine gives the command for a report to quote: what decides the verdicts,
-// without the passwords and without the restart command, which may hold some.
-func (f *conformFlags) commandLine(urls []string) string {
-	words := []string{"jmsctl", "conform"}
-	for _, url := range urls {
-		words = append(words, redact(url))
+// shellWord quotes a word of a command that conform prints, if a shell needs that.
+func shellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
 	}
-	if f.run != "" {
-		words = append(words, "--run", f.run)
-	}
-	if f.restart != "" {
-		words = append(words, "--restart", "COMMAND")
-	}
-	if f.parallel != conformance.DefaultParallel {
-		words = append(words, "--parallel", fmt.Sprint(f.parallel))
-	}
-	if f.timeout != conformance.DefaultTimeout {
-		words = append(words, "--timeout", f.timeout.String())
-	}
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
-}
-
-func conformOutcome(ctx context.Context, reports []*conformance.Report) error {
-	failed, total := 0, 0
-	for _, r := range reports {
-		failed += r.Count(conformance.Fail)
-		total += len(r.Results)
-	}
-	switch {
-	case ctx.Err() != nil:
-		return errors.New("interrupted")
-	case failed > 0:
-		return fmt.Errorf("%d of %d checks failed", failed, total)
-	}
-	return nil
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

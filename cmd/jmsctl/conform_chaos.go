@@ -2,61 +2,23 @@ package main
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/polyjms/polyjms/conformance"
 	"github.com/polyjms/polyjms/conformance/chaos"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// addChaosFlags gives the conform command its chaos mode. It comes after
-// addRandomFlags, whose --seed it shares.
-func addChaosFlags(cmd *cobra.Command, f *conformFlags) {
-	var o chaos.Options
-	flags := cmd.Flags()
+func addChaosFlags(flags *pflag.FlagSet, o *chaos.Options) {
 	flags.DurationVar(&o.Duration, "chaos", 0, "account for every message under faults for at least `DURATION`, in place of the catalogue (see docs/guarantees.md)")
 	flags.IntVar(&o.Messages, "messages", 0, "with --chaos, go on until `N` messages are confirmed")
 	flags.IntVar(&o.Cuts, "cuts", 0, "with --chaos, go on until `N` connections have been cut")
 	flags.IntVar(&o.Crashes, "crashes", 0, "with --chaos, crash the broker `N` times (default: 1 with --restart or mem://)")
 	flags.DurationVar(&o.Heartbeat, "heartbeat", time.Second, "with --chaos, the heartbeat `TIME`, which also sets the length of stalls")
-	flags.Lookup("seed").Usage = "the seed `S` of the first random program, or of the faults (default: a new one)"
-	otherwise := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, urls []string) (err error) {
-		if !flags.Changed("chaos") {
-			for _, name := range []string{"messages", "cuts", "crashes", "heartbeat"} {
-				if flags.Changed(name) {
-					return usagef("--%s needs --chaos", name)
-				}
-			}
-			return otherwise(cmd, urls)
-		}
-		for _, name := range []string{"run", "junit", "html", "parallel", "random"} {
-			if flags.Changed(name) {
-				return usagef("--%s does not go with --chaos", name)
-			}
-		}
-		switch {
-		case o.Duration <= 0 || o.Heartbeat <= 0:
-			return usagef("--chaos and --heartbeat must be above zero")
-		case o.Messages < 0 || o.Cuts < 0 || o.Crashes < 0:
-			return usagef("--messages, --cuts and --crashes cannot be negative")
-		case o.Messages > chaos.MaxMessages:
-			return usagef("--messages can be at most %d", chaos.MaxMessages)
-		case flags.Changed("crashes") && o.Crashes == 0 && f.restart != "":
-			return usagef("--restart does not go with --crashes 0")
-		}
-		o.Seed = rand.Uint64N(1e9)
-		if flags.Changed("seed") {
-			if o.Seed, err = flags.GetUint64("seed"); err != nil {
-				return err
-			}
-		}
-		return f.conformChaos(cmd, urls, o)
-	}
 }
 
 // A chaosResult is a line of --json.
@@ -65,14 +27,19 @@ type chaosResult struct {
 	*chaos.Report
 }
 
-func (f *conformFlags) conformChaos(cmd *cobra.Command, urls []string, o chaos.Options) error {
-	if len(urls) == 0 {
-		urls = []string{"mem://"}
-	}
-	ctx, stderr := cmd.Context(), cmd.ErrOrStderr()
-	backends, err := f.backends(urls, stderr)
-	if err != nil {
-		return err
+// runChaos accounts for the messages of each backend under faults.
+func (f *conformFlags) runChaos(cmd *cobra.Command, _ []string, backends []conformance.Backend) error {
+	ctx, stderr, o := cmd.Context(), cmd.ErrOrStderr(), f.chaos
+	o.Seed = f.seed
+	switch {
+	case o.Duration <= 0 || o.Heartbeat <= 0:
+		return usagef("--chaos and --heartbeat must be above zero")
+	case o.Messages < 0 || o.Cuts < 0 || o.Crashes < 0:
+		return usagef("--messages, --cuts and --crashes cannot be negative")
+	case o.Messages > chaos.MaxMessages:
+		return usagef("--messages can be at most %d", chaos.MaxMessages)
+	case cmd.Flags().Changed("crashes") && o.Crashes == 0 && f.restart != "":
+		return usagef("--restart does not go with --crashes 0")
 	}
 	for _, b := range backends {
 		if o.Crashes > 0 && b.Restart == nil {
@@ -97,9 +64,7 @@ func (f *conformFlags) conformChaos(cmd *cobra.Command, urls []string, o chaos.O
 		r.Report, err = chaos.Run(ctx, b, o)
 		r.judge(err)
 		if r.Report != nil {
-			for _, leftover := range r.Leftovers {
-				fmt.Fprintf(stderr, "  not removed: %s\n", escape(leftover))
-			}
+			printLeftovers(stderr, r.Leftovers)
 		}
 		return &r
 	})

@@ -16,7 +16,7 @@ func TestConformChaos(t *testing.T) {
 	if err := json.Unmarshal([]byte(r.stdout), &got); err != nil || r.code != 0 || got.Verdict != conformance.Pass {
 		t.Fatalf("%v; got %+v", err, r)
 	}
-	if got.Seed != 7 || got.Account.Confirmed < 1000 || got.Cuts < 20 || got.Crashes != 2 || !strings.Contains(r.stderr, "seed 7") {
+	if got.Seed != 7 || got.Account.Confirmed < 1000 || got.Faults.Cuts < 20 || got.Faults.Crashes != 2 || !strings.Contains(r.stderr, "seed 7") {
 		t.Errorf("got %+v", r)
 	}
 	r = jmsctl(t, "", args...)
@@ -34,9 +34,16 @@ func TestConformChaosFails(t *testing.T) {
 	}
 }
 
+func TestConformChaosNamesTheURLThatItWasGiven(t *testing.T) {
+	r := jmsctl(t, "", "conform", "mem://chaos?prefetc=1", "--chaos", "1ms")
+	if r.code != 1 || !strings.Contains(r.stdout, "dial mem://chaos?") || strings.Contains(r.stdout, "conformance://") {
+		t.Errorf("got %+v", r)
+	}
+}
+
 func TestConformChaosVerdicts(t *testing.T) {
 	finding := func(row string) *chaos.Account {
-		return &chaos.Account{Findings: []chaos.Finding{{Kind: chaos.Duplicated, Count: 2, Row: row, Examples: []string{"its \x1b story"}}}}
+		return &chaos.Account{Findings: []chaos.Finding{{Kind: chaos.Duplicated, Count: 2, AllowedBy: row, Examples: []string{"its \x1b story"}}}}
 	}
 	for says, c := range map[string]struct {
 		report chaos.Report

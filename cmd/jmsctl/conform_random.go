@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -14,48 +13,18 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// addRandomFlags gives the conform command its mode of random programs.
-func addRandomFlags(cmd *cobra.Command, f *conformFlags) {
-	var o random.Options
-	flags := cmd.Flags()
-	flags.IntVar(&o.Programs, "random", 0, "run `N` random programs against a model, in place of the catalogue (see docs/random.md)")
-	flags.Uint64Var(&o.Seed, "seed", 0, "the seed `S` of the first random program (default: a new one)")
-	otherwise := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, urls []string) error {
-		switch {
-		case !flags.Changed("random") && flags.Changed("seed"):
-			return usagef("--seed needs --random or --chaos")
-		case !flags.Changed("random"):
-			return otherwise(cmd, urls)
-		case o.Programs < 1:
-			return usagef("--random must be above zero")
-		case !flags.Changed("seed"):
-			o.Seed = rand.Uint64N(1e9)
-		}
-		for _, name := range []string{"run", "junit", "html", "restart", "chaos"} {
-			if flags.Changed(name) {
-				return usagef("--%s does not go with --random", name)
-			}
-		}
-		return f.conformRandom(cmd, urls, o)
-	}
-}
-
 // A randomResult is a line of --json.
 type randomResult struct {
 	backendVerdict
 	*random.Report
 }
 
-func (f *conformFlags) conformRandom(cmd *cobra.Command, urls []string, o random.Options) error {
-	if len(urls) == 0 {
-		urls = []string{"mem://"}
+// runRandom checks each backend with random programs.
+func (f *conformFlags) runRandom(cmd *cobra.Command, _ []string, backends []conformance.Backend) error {
+	if f.programs < 1 {
+		return usagef("--random must be above zero")
 	}
-	ctx, stderr := cmd.Context(), cmd.ErrOrStderr()
-	backends, err := f.backends(urls, stderr)
-	if err != nil {
-		return err
-	}
+	ctx, stderr, o := cmd.Context(), cmd.ErrOrStderr(), random.Options{Programs: f.programs, Seed: f.seed}
 	return f.judgeEach(cmd, backends, func(b conformance.Backend) backendResult {
 		r := randomResult{backendVerdict: backendVerdict{Backend: driver.Redact(b.URL), Verdict: conformance.Fail}}
 		fmt.Fprintf(stderr, "running %d programs on %s, from seed %d\n", o.Programs, escape(r.Backend), o.Seed)
@@ -65,18 +34,17 @@ func (f *conformFlags) conformRandom(cmd *cobra.Command, urls []string, o random
 			r.Detail = "cannot use the backend: " + err.Error()
 		} else {
 			r.judge(o.Programs)
-			if n := len(r.Leftovers); n > 0 {
-				fmt.Fprintf(stderr, "  %d not removed (--json lists them), such as %s\n", n, escape(r.Leftovers[0]))
-			}
+			printLeftovers(stderr, r.Leftovers)
 		}
 		return &r
 	})
 }
 
 // randomProgress writes a line for each divergence, and each tenth of the programs.
-func randomProgress(w io.Writer, total int) func(int, *random.Divergence) {
+func randomProgress(w io.Writer, total int) func(random.Progress) {
 	start, diverged := time.Now(), 0
-	return func(done int, d *random.Divergence) {
+	return func(p random.Progress) {
+		done, d := p.Programs, p.Divergence
 		if d != nil {
 			diverged++
 			fmt.Fprintf(w, "  %s\n", escape(d.Heading()))
@@ -104,10 +72,6 @@ func (r *randomResult) judge(asked int) {
 // lines gives the shrunk programs in full, and a line for each other one.
 func (r *randomResult) lines() (lines []string) {
 	if r.Report != nil {
-		backend := r.Backend
-		if !plainWord.MatchString(backend) {
-			backend = "'" + strings.ReplaceAll(backend, "'", `'\''`) + "'"
-		}
 		for _, d := range r.Divergences {
 			if !d.Shrunk {
 				lines = append(lines, d.Heading())
@@ -117,7 +81,7 @@ func (r *randomResult) lines() (lines []string) {
 			if !d.Minimal {
 				lines = append(lines, "  shrinking was cut short")
 			}
-			lines = append(lines, fmt.Sprintf("  repeat: jmsctl conform %s --random 1 --seed %d", backend, d.Seed), "")
+			lines = append(lines, fmt.Sprintf("  repeat: jmsctl conform %s --random 1 --seed %d", shellWord(r.Backend), d.Seed), "")
 		}
 	}
 	return lines

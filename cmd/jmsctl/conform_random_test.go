@@ -57,7 +57,7 @@ func TestConformRandomReportsAnUnusableBackend(t *testing.T) {
 func TestConformRandomRefusesWrongUsage(t *testing.T) {
 	for args, says := range map[string]string{
 		"--random 0":                "--random must be above zero",
-		"--seed 1":                  "--seed needs --random",
+		"--seed 1":                  "--seed needs --chaos or --random",
 		"--random 1 --run tx":       "--run does not go with --random",
 		"--random 1 --restart true": "--restart does not go with --random",
 		"--random 1 --parallel 0":   "--parallel",

@@ -17,7 +17,7 @@ import (
 	"github.com/polyjms/polyjms/jms"
 )
 
-// Options shapes a run. The faults go on until every minimum is met, and each
+// Options shape one [Run]. The faults go on until every minimum is met, and each
 // kind of cut and stall has happened.
 type Options struct {
 	// Duration is the least time under faults.
@@ -86,14 +86,15 @@ type run struct {
 
 // Run disturbs b as o says, and accounts for the messages. b.Timeout is how long
 // a connection may go without progress, and how long a missing message is waited
-// for. The error is for a backend that cannot be used at all; the rest is in the
-// report, which is also returned if ctx ends.
+// for; b.Parallel is not used. The error is for bad options, or a backend that
+// cannot be used or disturbed. The rest is in the report, which is also returned
+// if ctx ends.
 func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error) {
 	if err := o.check(b); err != nil {
 		return nil, err
 	}
 	r := newRun(b, o)
-	report := &Report{Seed: o.Seed, Leftovers: []string{}}
+	report := &Report{Seed: o.Seed, Leftovers: []conformance.Leftover{}}
 	if err := r.probe(ctx, report); err != nil {
 		return nil, err
 	}
@@ -103,8 +104,9 @@ func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error)
 	var reporter sync.WaitGroup
 	reporter.Go(func() { r.reportProgress(work) })
 	err := r.perform(work)
-	if err != nil {
-		r.problem(cmp.Or(context.Cause(work), err))
+	// A worker may have given up even as the last message was counted.
+	if cause := cmp.Or(context.Cause(work), err); cause != nil {
+		r.problem(cause)
 	}
 	abort(nil)
 	reporter.Wait()
@@ -113,10 +115,10 @@ func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err == nil {
-		report.Account = new(r.ledger.Audit(r.differs...))
+		report.Account = publish(r.ledger.Audit(r.differs...))
 	}
 	report.Faults, report.Problems = r.faults, append([]string{}, r.problems...)
-	report.Seconds = time.Since(r.began).Round(time.Millisecond).Seconds()
+	report.Elapsed = time.Since(r.began)
 	return report, nil
 }
 
@@ -134,30 +136,19 @@ func newRun(b conformance.Backend, o Options) *run {
 	}
 }
 
-// probe connects once, to learn what the driver declares.
+// probe learns what the driver declares, and makes sure that faults reach it.
 func (r *run) probe(ctx context.Context, report *Report) error {
-	ctx, cancel := context.WithTimeout(ctx, r.env.Timeout)
-	defer cancel()
-	wire := r.env.NewWire()
-	defer wire.Close()
-	conn, err := wire.Connect(ctx, rig.NoReconnect())
+	info, err := r.env.Probe(ctx)
 	if err != nil {
 		return err
 	}
-	info := conn.Info()
 	report.Product, report.Version = info.Product, info.Version
 	for _, d := range info.Differences {
 		if !d.Unsupported {
 			r.differs = append(r.differs, d.Row)
 		}
 	}
-	switch {
-	case conn.ClientID() != "":
-		err = errors.New("remove the client id: the run opens many connections")
-	case wire.Bypassed():
-		err = errors.New("the driver opened no socket that could be disturbed; an in-process one needs Backend.NewLink")
-	}
-	return errors.Join(err, conn.Close(ctx))
+	return r.env.CheckWire(ctx)
 }
 
 // perform returns nil if the ledger is complete.
@@ -211,7 +202,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // cleanUp ends the workers and removes the queues. It returns those that are left.
-func (r *run) cleanUp(ctx context.Context) (leftovers []string) {
+func (r *run) cleanUp(ctx context.Context) (leftovers []conformance.Leftover) {
 	r.dismiss(ctx, r.workers)
 	for _, q := range r.queues() {
 		err := r.calmly(ctx, func(conn *jms.Conn) error {
@@ -220,7 +211,7 @@ func (r *run) cleanUp(ctx context.Context) (leftovers []string) {
 			return conn.DeleteDestination(ctx, q)
 		})
 		if err != nil {
-			leftovers = append(leftovers, fmt.Sprintf("%v: %v", q, err))
+			leftovers = append(leftovers, conformance.Leftover(rig.NotRemoved(q.String(), err)))
 		}
 	}
 	return leftovers

@@ -31,7 +31,7 @@ func passes(t *testing.T, b conformance.Backend, o chaos.Options) *chaos.Report 
 	switch {
 	case !r.Passed():
 		t.Fatal("the run failed")
-	case r.Account.Confirmed < o.Messages || r.Cuts < o.Cuts || r.Crashes != o.Crashes || r.ShortStalls == 0 || r.LongStalls == 0 || r.Seconds < o.Duration.Seconds():
+	case r.Account.Confirmed < o.Messages || r.Faults.Cuts < o.Cuts || r.Faults.Crashes != o.Crashes || r.Faults.ShortStalls == 0 || r.Faults.LongStalls == 0 || r.Elapsed < o.Duration:
 		t.Errorf("the run fell short of %+v", o)
 	case r.Account.Moved == 0 || r.Account.Redelivered == 0:
 		t.Error("the faults hit no traffic")
@@ -103,6 +103,10 @@ func TestInterruptRemovesTheQueues(t *testing.T) {
 	})
 }
 
+type uncuttable struct{ *mem.Link }
+
+func (uncuttable) Cut() {}
+
 func TestUnusableBackends(t *testing.T) {
 	for says, c := range map[string]struct {
 		b conformance.Backend
@@ -113,6 +117,8 @@ func TestUnusableBackends(t *testing.T) {
 		"at most":                     {conformance.Backend{URL: "mem://"}, chaos.Options{Messages: chaos.MaxMessages + 1}},
 		"Restart":                     {conformance.Backend{URL: "mem://"}, chaos.Options{Crashes: 1}},
 		"remove the client id":        {b: conformance.Backend{URL: "mem://?clientID=a"}},
+		"dial mem://a?nosuch=1":       {b: conformance.Backend{URL: "mem://a?nosuch=1", NewLink: func() conformance.Link { return mem.Named("a").NewLink() }}},
+		"after the Cut":               {b: conformance.Backend{URL: "mem://", NewLink: func() conformance.Link { return uncuttable{mem.New().NewLink()} }}},
 		"no socket":                   {b: conformance.Backend{Connector: mem.New()}},
 	} {
 		if _, err := chaos.Run(t.Context(), c.b, c.o); err == nil || !strings.Contains(err.Error(), says) {

@@ -115,7 +115,7 @@ func TestBrokenDriversAreCaught(t *testing.T) {
 }
 
 func has(r *chaos.Report, kind chaos.Kind, row string) bool {
-	return r.Account != nil && slices.ContainsFunc(r.Account.Findings, func(f chaos.Finding) bool { return f.Kind == kind && f.Row == row })
+	return r.Account != nil && slices.ContainsFunc(r.Account.Findings, func(f chaos.Finding) bool { return f.Kind == kind && f.AllowedBy == row })
 }
 
 func TestProblemsFailTheRun(t *testing.T) {

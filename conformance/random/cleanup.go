@@ -1,10 +1,12 @@
 package random
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
+	"github.com/polyjms/polyjms/conformance"
+	"github.com/polyjms/polyjms/conformance/internal/rig"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -42,11 +44,11 @@ func (t *target) remove(ctx context.Context, what string, f func(context.Context
 	defer cancel()
 	conn, err := t.dial(ctx, options...)
 	if err == nil {
-		err = errors.Join(f(ctx, conn), conn.Close(ctx))
+		err = cmp.Or(f(ctx, conn), conn.Close(ctx))
 	}
 	if err != nil && !errors.Is(err, jms.ErrInvalidDestination) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.leftovers = append(t.leftovers, fmt.Sprintf("%s: %v", what, err))
+		t.leftovers = append(t.leftovers, conformance.Leftover(rig.NotRemoved(what, err)))
 	}
 }

@@ -190,9 +190,17 @@ func (m *machine) send(ctx context.Context, s *jms.Session, op program.Op) ([]*j
 	if op.NonPersistent {
 		mode = jms.NonPersistent
 	}
-	err := s.Send(ctx, m.site.destination(op.Dest), msg, jms.WithPriority(op.Priority), jms.WithTTL(op.TTL), jms.WithDeliveryMode(mode))
-	if err != nil {
+	to := m.site.destination(op.Dest)
+	if err := s.Send(ctx, to, msg, jms.WithPriority(op.Priority), jms.WithTTL(op.TTL), jms.WithDeliveryMode(mode)); err != nil {
 		return nil, err
+	}
+	// The model takes the headers from the sender's message, so they are checked here.
+	var ttl time.Duration
+	if !msg.Expiration().IsZero() {
+		ttl = msg.Expiration().Sub(msg.Timestamp())
+	}
+	if msg.Destination() != to || msg.DeliveryMode() != mode || msg.Priority() != op.Priority || ttl != op.TTL {
+		return nil, fmt.Errorf("the send gave its message other headers than were asked for: %s", sighting(msg).Content)
 	}
 	if op.TTL == program.Brief {
 		m.lastBrief = time.Now().Add(op.TTL)

@@ -3,11 +3,15 @@ package random
 import (
 	"fmt"
 	"strings"
+
+	"github.com/polyjms/polyjms/conformance"
 )
 
-// A Report is the outcome of a run on one backend.
+// A Report is the outcome of a run on one backend, which passed if it has no
+// divergence and all the programs finished. Its JSON form is that of
+// "jmsctl conform --random --json".
 type Report struct {
-	// Product and Version are what the broker says of itself.
+	// Product and Version are what the broker says of itself. Either may be empty.
 	Product string `json:"product"`
 	Version string `json:"version"`
 
@@ -23,8 +27,17 @@ type Report struct {
 	// Divergences has one entry for each program that diverged, the shrunk first.
 	Divergences []Divergence `json:"divergences"`
 
-	// Leftovers lists what the run could not remove, each with the reason.
-	Leftovers []string `json:"leftovers,omitempty"`
+	// Leftovers lists what the run could not remove, by name. They fail nothing.
+	Leftovers []conformance.Leftover `json:"leftovers"`
+}
+
+// Progress is the state of a run, just after a program has finished.
+type Progress struct {
+	// Programs counts those that have finished.
+	Programs int
+
+	// Divergence is that of this program, not yet shrunk, or nil.
+	Divergence *Divergence
 }
 
 // A Divergence is a program whose last call the model does not allow.
@@ -32,16 +45,17 @@ type Divergence struct {
 	// Seed generates the program, as it was before shrinking.
 	Seed uint64 `json:"seed"`
 
-	// Row is the id of the behaviour nearest to what went wrong, and Reason says
-	// what came and what should have.
-	Row    string `json:"id"`
-	Reason string `json:"detail"`
+	// ID is that of the behaviour nearest to what went wrong, and Detail says,
+	// for people, what came and what should have.
+	ID     string `json:"id"`
+	Detail string `json:"detail"`
 
 	// Shrunk is set if Calls is the smallest failing program that was found, and
 	// Minimal if that search ended before its time did.
 	Shrunk  bool `json:"shrunk"`
 	Minimal bool `json:"minimal"`
 
+	// Calls is the program, up to the call that diverged.
 	Calls []Call `json:"calls"`
 
 	// Events are what the program's connections reported.
@@ -50,6 +64,7 @@ type Divergence struct {
 
 // A Call is one line of a program.
 type Call struct {
+	// Text is the call, in a notation for people that may change.
 	Text string `json:"call"`
 
 	// Outcome is the messages or the error that it gave, if any.
@@ -60,7 +75,7 @@ type Call struct {
 }
 
 func describe(seed uint64, tr *trial) Divergence {
-	d := Divergence{Seed: seed, Row: tr.violation.Row, Reason: tr.violation.Reason, Events: tr.events}
+	d := Divergence{Seed: seed, ID: tr.violation.Row, Detail: tr.violation.Reason, Events: tr.events}
 	for i, s := range tr.steps {
 		d.Calls = append(d.Calls, Call{Text: s.String(), Outcome: s.Outcome(), Drain: i >= len(tr.program)})
 	}
@@ -68,7 +83,7 @@ func describe(seed uint64, tr *trial) Divergence {
 }
 
 // Heading says in one line what went wrong.
-func (d Divergence) Heading() string { return fmt.Sprintf("seed %d: %s: %s", d.Seed, d.Row, d.Reason) }
+func (d Divergence) Heading() string { return fmt.Sprintf("seed %d: %s: %s", d.Seed, d.ID, d.Detail) }
 
 // String gives the heading, and the program with a call on each line.
 func (d Divergence) String() string {

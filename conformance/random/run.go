@@ -26,16 +26,15 @@ import (
 
 // Options shape one [Run].
 type Options struct {
-	// Programs is how many to run.
+	// Programs is how many to run, at least one.
 	Programs int
 
 	// Seed is that of the first program; the next has Seed+1, and so on. A seed
 	// gives the same program on every backend, within one release.
 	Seed uint64
 
-	// Progress is called after each program, one call at a time, with the number
-	// of finished programs and this one's divergence, if any, not yet shrunk.
-	Progress func(done int, d *Divergence)
+	// Progress, if set, is called after each program, one call at a time.
+	Progress func(Progress)
 }
 
 // The effort spent on shrinking in one run.
@@ -47,8 +46,8 @@ const (
 // Run checks a backend. Its Parallel is how many programs run at once, and its
 // Timeout is the time that one call may take; NewLink and Restart are not used.
 //
-// The error is for a backend that cannot be used; divergences are in the report.
-// If ctx ends, the report covers the programs that had finished.
+// The error is for bad options or a backend that cannot be used; divergences are
+// in the report. If ctx ends, the report covers the programs that had finished.
 func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error) {
 	if o.Programs < 1 {
 		return nil, errors.New("the number of programs must be above zero")
@@ -79,7 +78,7 @@ func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error)
 				failures, d = append(failures, failure{seed, tr}), new(describe(seed, tr))
 			}
 			if o.Progress != nil {
-				o.Progress(report.Programs, d)
+				o.Progress(Progress{Programs: report.Programs, Divergence: d})
 			}
 			return nil
 		})
@@ -93,7 +92,8 @@ func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error)
 		})
 	}
 	_ = group.Wait()
-	report.Leftovers = slices.Sorted(slices.Values(t.leftovers))
+	report.Leftovers = append([]conformance.Leftover{}, t.leftovers...)
+	slices.SortFunc(report.Leftovers, func(a, b conformance.Leftover) int { return cmp.Compare(a.Name, b.Name) })
 	return report, nil
 }
 

@@ -44,7 +44,7 @@ func TestBrokers(t *testing.T) {
 			}
 			passes(t, report, programs)
 			for _, left := range report.Leftovers {
-				if !strings.Contains(left, driver.ErrNotSupported.Error()) {
+				if !strings.Contains(left.Reason, driver.ErrNotSupported.Error()) {
 					t.Errorf("not removed: %s", left)
 				}
 			}
@@ -100,8 +100,8 @@ func TestProgramsRemoveWhatTheyMake(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
 				var c census
-				report, err := random.Run(ctx, c.watch(test.twist).On(mem.New()), random.Options{Programs: programs, Progress: func(done int, _ *random.Divergence) {
-					if done == test.interruptAt {
+				report, err := random.Run(ctx, c.watch(test.twist).On(mem.New()), random.Options{Programs: programs, Progress: func(p random.Progress) {
+					if p.Programs == test.interruptAt {
 						cancel()
 					}
 				}})
@@ -126,7 +126,7 @@ func TestProgramsRemoveWhatTheyMake(t *testing.T) {
 
 func TestLeftoversAreListed(t *testing.T) {
 	report := runOn(t, broken.Twist{Remove: func(context.Context, driver.Conn, driver.Destination) error { return driver.ErrSecurity }}, 0, 1)
-	if len(report.Divergences) > 0 || len(report.Leftovers) == 0 || !strings.Contains(report.Leftovers[0], "not authorised") {
+	if len(report.Divergences) > 0 || len(report.Leftovers) == 0 || !strings.Contains(report.Leftovers[0].Reason, "not authorised") {
 		t.Errorf("the divergences %v and the leftovers %q", report.Divergences, report.Leftovers)
 	}
 }

@@ -27,7 +27,7 @@ type target struct {
 
 	mu        sync.Mutex // guards the rest
 	idle      []*site
-	leftovers []string
+	leftovers []conformance.Leftover
 }
 
 // newTarget connects once, to learn what the driver declares.

@@ -1,13 +1,17 @@
 package random_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
+	"github.com/polyjms/polyjms/conformance"
 	"github.com/polyjms/polyjms/conformance/internal/broken"
 	"github.com/polyjms/polyjms/conformance/random"
 	"github.com/polyjms/polyjms/drivers/mem"
+	"github.com/polyjms/polyjms/jms"
 )
 
 // outOfReach names the broken drivers that no program can expose, and what it would take.
@@ -110,4 +114,22 @@ func TestOnlyDeclaredDifferencesAreAllowed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { catch(t, w) })
 	}
+}
+
+// The receiver's headers are compared with the sender's, which must not be taken on trust.
+func TestWrongHeadersOnTheSentMessageDiverge(t *testing.T) {
+	noExpiry := jms.Interceptor{Send: func(ctx context.Context, _ jms.Destination, m *jms.Message, next func(context.Context) error) error {
+		err := next(ctx)
+		h := m.Headers()
+		h.Expiration = time.Time{}
+		jms.Restore(m, h)
+		return err
+	}}
+	synctest.Test(t, func(t *testing.T) {
+		b := conformance.Backend{Connector: mem.New(), Options: []jms.DialOption{jms.WithInterceptor(noExpiry)}}
+		report, err := random.Run(t.Context(), b, random.Options{Programs: 20})
+		if err != nil || len(report.Divergences) == 0 || !strings.Contains(report.Divergences[0].Detail, "other headers than were asked for") {
+			t.Errorf("got %v, %v", report, err)
+		}
+	})
 }

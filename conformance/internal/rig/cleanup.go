@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -31,9 +30,9 @@ func (d durable) String() string {
 // A Leftover is something that could not be removed.
 type Leftover struct{ Name, Reason string }
 
-// leftover drops the operation from err, so that like failures read alike.
-func leftover(what fmt.Stringer, err error) Leftover {
-	return Leftover{what.String(), cmp.Or(errors.Unwrap(err), err).Error()}
+// NotRemoved drops the operation from err, so that like failures read alike.
+func NotRemoved(name string, err error) Leftover {
+	return Leftover{name, cmp.Or(errors.Unwrap(err), err).Error()}
 }
 
 func keep[V comparable](t *T, list *[]V, v V) {
@@ -81,7 +80,7 @@ func (t *T) cleanUp(ctx context.Context) (leftovers []Leftover) {
 	made = t.inventory() // closing may have dead-lettered something
 	for _, d := range made.durables {
 		if err := t.attempt(ctx, func() error { return t.env.unsubscribe(ctx, d) }); err != nil {
-			leftovers = append(leftovers, leftover(d, err))
+			leftovers = append(leftovers, NotRemoved(d.String(), err))
 		}
 	}
 	return append(leftovers, t.deleteAll(ctx, made.destinations)...)
@@ -102,7 +101,7 @@ func (t *T) deleteAll(ctx context.Context, destinations []jms.Destination) (left
 			err = t.attempt(ctx, func() error { return conn.DeleteDestination(ctx, d) })
 		}
 		if err != nil {
-			leftovers = append(leftovers, leftover(d, err))
+			leftovers = append(leftovers, NotRemoved(d.String(), err))
 		}
 	}
 	if dialErr == nil {

@@ -16,7 +16,7 @@ import (
 )
 
 // Env is the backend under test. The first four fields are those of
-// conformance.Backend. It does not change while cases run.
+// conformance.Backend. It does not change after Probe.
 type Env struct {
 	URL       string
 	Connector driver.Connector
@@ -25,6 +25,28 @@ type Env struct {
 
 	Timeout  time.Duration
 	Declared map[string]driver.Difference // by row
+}
+
+// Probe connects once, as a user of the backend would, and fills in Declared.
+func (e *Env) Probe(ctx context.Context) (driver.Info, error) {
+	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
+	defer cancel()
+	conn, err := e.Connect(ctx, NoReconnect())
+	if err != nil {
+		return driver.Info{}, err
+	}
+	info, clientID := conn.Info(), conn.ClientID()
+	if err := conn.Close(ctx); err != nil {
+		return info, err
+	}
+	if clientID != "" {
+		return info, errors.New("remove the client id: the run opens many connections, and chooses their ids")
+	}
+	e.Declared = map[string]driver.Difference{}
+	for _, d := range info.Differences {
+		e.Declared[d.Row] = d
+	}
+	return info, nil
 }
 
 // A route is the way that one connection takes to the broker.

@@ -36,7 +36,7 @@ type T struct {
 	sender *Session
 	echo   *Consumer
 
-	mu      sync.Mutex // guards the fields below
+	mu      sync.Mutex    // guards the fields below
 	allowed time.Duration // what clock was last set to
 	failure error
 	step    string

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"errors"
 
 	"github.com/polyjms/polyjms/jms"
 )
@@ -26,11 +27,29 @@ func (w *Wire) Connect(ctx context.Context, opts ...jms.DialOption) (*jms.Conn, 
 	return w.env.connect(ctx, w.route, opts)
 }
 
-// Bypassed reports whether a connection that is open goes round the wire, so that
-// no fault would reach it.
-func (w *Wire) Bypassed() bool {
-	_, network := w.line.(*relay)
-	return network && w.line.Sent() == 0
+// CheckWire fails if a connection lives through the cut of its wire, as a run
+// would then pass without having been put to any test.
+func (e *Env) CheckWire(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
+	defer cancel()
+	w := e.NewWire()
+	defer w.Close()
+	conn, err := w.Connect(ctx, NoReconnect())
+	if err != nil {
+		return err
+	}
+	defer closeSoon(ctx, conn)
+	w.SetDown(true)
+	w.Cut()
+	probe, cancel := context.WithTimeout(ctx, 10*Moment)
+	defer cancel()
+	switch {
+	case conn.Ping(probe) != nil:
+		return nil
+	case e.NewLink != nil:
+		return errors.New("a connection still works after the Cut of its link")
+	}
+	return errors.New("the driver opened no socket that could be disturbed; an in-process one needs Backend.NewLink")
 }
 
 // HoldAnswers lets nothing come back from the broker until the next Cut, which

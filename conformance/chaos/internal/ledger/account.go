@@ -5,23 +5,17 @@ import (
 	"strings"
 )
 
-// A Kind is a way for messages to go wrong.
+// A Kind is a way for messages to go wrong. Package chaos describes each, and
+// the fields of an [Account].
 type Kind string
 
-// The kinds. The first three count messages, and the others calls.
+// The kinds.
 const (
-	// Lost is a message that was confirmed and never wholly consumed, or whose
-	// committed output is missing.
-	Lost Kind = "lost"
-	// Duplicated is a message that was consumed twice, or whose output arrived twice.
-	Duplicated Kind = "duplicated"
-	// Unflagged is a message that was handed over again without the redelivered flag.
-	Unflagged Kind = "unflagged"
-	// HalfCommitted is a commit of which only a part took effect.
+	Lost          Kind = "lost"
+	Duplicated    Kind = "duplicated"
+	Unflagged     Kind = "unflagged"
 	HalfCommitted Kind = "half-committed"
-	// FalseVerdict is a call that took effect although it said that it had not,
-	// or that did not answer exactly once.
-	FalseVerdict Kind = "false-verdict"
+	FalseVerdict  Kind = "false-verdict"
 )
 
 // Kinds lists the kinds, in the order of an account.
@@ -29,57 +23,27 @@ func Kinds() []Kind { return []Kind{Lost, Duplicated, Unflagged, HalfCommitted, 
 
 // A Finding counts what went wrong in one way.
 type Finding struct {
-	Kind  Kind `json:"kind"`
-	Count int  `json:"count"`
-
-	// Row is the declared difference that allows it. With none it is a breach.
-	Row string `json:"row,omitempty"`
-
-	// Examples tells the stories of the first few.
-	Examples []string `json:"examples"`
+	Kind     Kind
+	Count    int
+	Row      string // the declared difference that allows it, if any
+	Examples []string
 }
 
 // A Doubt counts the calls that ended in doubt, and those of them that took effect.
-type Doubt struct {
-	Calls   int `json:"calls"`
-	Applied int `json:"applied"`
-}
+type Doubt struct{ Calls, Applied int }
 
 // An Account is the audit of a ledger.
 type Account struct {
-	// Confirmed, Refused and Doubted divide the messages by what their sends said.
-	Confirmed int `json:"confirmed"`
-	Refused   int `json:"refused"`
-	Doubted   int `json:"doubted"`
-
-	// Moved and Acknowledged count the deliveries that were consumed in each way,
-	// and Redelivered those that were not a message's first.
-	Moved        int `json:"moved"`
-	Acknowledged int `json:"acknowledged"`
-	Redelivered  int `json:"redelivered"`
-
-	// The calls in doubt. The commit of a producer is among the sends.
-	SendsInDoubt Doubt `json:"sendsInDoubt"`
-	MovesInDoubt Doubt `json:"movesInDoubt"`
-	AcksInDoubt  Doubt `json:"acksInDoubt"`
-
-	Findings []Finding `json:"findings"`
+	Confirmed, Refused, Doubted             int
+	Moved, Acknowledged, Redelivered        int
+	SendsInDoubt, MovesInDoubt, AcksInDoubt Doubt
+	Findings                                []Finding
 }
-
-// Count adds up the findings of a kind, declared or not.
-func (a *Account) Count(k Kind) int { return a.sum(func(f Finding) bool { return f.Kind == k }) }
-
-// Breaches adds up the findings that no declared difference allows.
-func (a *Account) Breaches() int { return a.sum(func(f Finding) bool { return f.Row == "" }) }
 
 // Missing adds up the breaches that a late arrival could still mend.
-func (a *Account) Missing() int {
-	return a.sum(func(f Finding) bool { return f.Row == "" && (f.Kind == Lost || f.Kind == HalfCommitted) })
-}
-
-func (a *Account) sum(wanted func(Finding) bool) (n int) {
+func (a *Account) Missing() (n int) {
 	for _, f := range a.Findings {
-		if wanted(f) {
+		if f.Row == "" && (f.Kind == Lost || f.Kind == HalfCommitted) {
 			n += f.Count
 		}
 	}

@@ -3,7 +3,9 @@ package main
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,8 +60,16 @@ func (p *conformProgress) add(r conformance.Result) {
 
 func (p *conformProgress) finish(r *conformance.Report) {
 	p.line("  %d/%d in %v, %d failed", p.done, p.total, time.Since(p.start).Round(100*time.Millisecond), r.Count(conformance.Fail))
-	for _, left := range r.Leftovers {
-		p.line("  could not remove %d: %s", len(left.Names), escape(left.Reason))
-		p.line("    %s", escape(strings.Join(left.Names, ", ")))
+	printLeftovers(p.w, r.Leftovers)
+}
+
+// printLeftovers gives each reason once, with the names that share it.
+func printLeftovers(w io.Writer, leftovers []conformance.Leftover) {
+	names := map[string][]string{}
+	for _, left := range leftovers {
+		names[left.Reason] = append(names[left.Reason], left.Name)
+	}
+	for _, reason := range slices.Sorted(maps.Keys(names)) {
+		fmt.Fprintf(w, "  could not remove %d: %s\n    %s\n", len(names[reason]), escape(reason), escape(strings.Join(names[reason], ", ")))
 	}
 }
