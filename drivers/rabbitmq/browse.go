@@ -66,7 +66,7 @@ func (c *conn) openBrowser(src driver.Source) (*browser, error) {
 	}
 	b := new(browser)
 	b.sweep = sweep{lane: l, queue: q, do: l.do, visit: func(d *amqp.Delivery, f *flow) {
-		l.enter(d.DeliveryTag, holding{flow: f, quorum: q.quorum})
+		l.enter(d.DeliveryTag, holding{flow: f, queue: q})
 		b.tags = append(b.tags, d.DeliveryTag)
 		if b.seen += len(d.Body); b.closed {
 			return

@@ -129,11 +129,18 @@ func (t *commit) applyAtomically() error {
 		if len(t.acks) > 1 || len(t.acks) == 1 && (t.acks[0].lane != l.lane || !l.holds(t.acks[0].tags)) {
 			return errRevoked
 		}
+		var marks map[string]int
+		if len(t.acks) == 1 {
+			if marks, err = l.ebbMarks(t.acks[0].tags); err != nil {
+				return err
+			}
+		}
 		if err := t.write(l.lane); err != nil {
 			return err
 		}
 		asked = true
 		returns, err = l.commit(len(t.sends) > 0)
+		l.awaitEbb(marks)
 		l.lingerIfLarge()
 		return err
 	})

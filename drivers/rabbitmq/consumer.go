@@ -6,11 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/codec"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -43,28 +39,8 @@ type consumer struct {
 	fetcher  fetcher
 	held     []driver.Delivery // fetched and not yet handed over
 	unwanted []uint64          // fetched from a subscription that does not select them
-	staleBy  time.Time         // if not zero, a stop has left held to be given back by then
+	stale    bool              // whether a pinned consumer has kept held through a stop
 }
-
-// A fetcher is a way to get a consumer's messages out of its queue. Only the
-// pump calls it, and it adds what it gets to the consumer's held deliveries.
-type fetcher interface {
-	// step moves towards having want more messages. It returns when it should
-	// be called again at the latest: never if negative.
-	step(want int) (time.Duration, error)
-	// arrivals is where messages come in between steps, or nil.
-	arrivals() <-chan amqp.Delivery
-	// arrived takes one of them.
-	arrived(d *amqp.Delivery)
-	// drain fetches what the queue has now, as far as there is credit.
-	drain() error
-	// pause fetches nothing more until the next step that wants something.
-	pause() error
-	// close leaves no AMQP consumer behind.
-	close() error
-}
-
-const never time.Duration = -1
 
 func (s *session) Subscribe(ctx context.Context, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
 	if err := s.conn.takeRefusal(src); err != nil {
@@ -164,18 +140,15 @@ func (c *consumer) Stop(ctx context.Context) error {
 		if err := c.fetcher.pause(); err != nil {
 			return err
 		}
-		// A quorum queue would put what goes back now ahead of the earlier
-		// deliveries that usually follow at once, so those get a moment's start.
-		// A pinned consumer would only be sent the messages again.
-		const start = 100 * time.Millisecond
-		if c.queue.pinned() || c.queue.quorum && len(c.lane.heldBy(c)) > len(c.held)+len(c.unwanted) {
-			if c.staleBy.IsZero() {
-				c.returned.Store(false)
-			}
-			c.staleBy = time.Now().Add(start)
-			return nil
+		if !c.queue.pinned() {
+			// They go back with those that jms holds, and so in order. Apart from
+			// them, they could overtake on a quorum queue.
+			c.handOverAll()
+		} else if !c.stale { // it would only be sent them again
+			c.stale = true
+			c.returned.Store(false)
 		}
-		return c.giveBack()
+		return nil
 	})
 	if c.failed.Load() && !errors.Is(err, driver.ErrConnectionLost) {
 		return nil // it is as stopped as can be
@@ -250,184 +223,4 @@ func (c *consumer) end(err error, failed bool) {
 	if failed && c.sink != nil && c.session.conn.Err() == nil {
 		c.sink.Fail(err)
 	}
-}
-
-func (c *consumer) pump() {
-	defer close(c.stopped)
-	timer := time.NewTimer(time.Hour)
-	defer timer.Stop()
-	for {
-		next, err := c.step()
-		var due <-chan time.Time
-		if next >= 0 {
-			timer.Reset(next)
-			due = timer.C
-		}
-		if err == nil {
-			select {
-			case d, open := <-c.fetcher.arrivals():
-				err = c.collect(&d, open)
-			case request := <-c.requests:
-				err = request()
-			case <-c.wake:
-			case <-due:
-			case <-c.ended:
-				return
-			}
-		}
-		if err != nil {
-			c.fail(err)
-			return
-		}
-	}
-}
-
-// collect takes an arrival and those right behind it.
-func (c *consumer) collect(d *amqp.Delivery, open bool) error {
-	const most = 64
-	for n := 0; open; n++ {
-		if c.fetcher.arrived(d); n == most {
-			return nil
-		}
-		select {
-		case *d, open = <-c.fetcher.arrivals():
-		default:
-			return nil
-		}
-	}
-	return c.lane.whyCancelled()
-}
-
-func (c *consumer) step() (next time.Duration, err error) {
-	credit, halted := c.demand()
-	if !c.staleBy.IsZero() {
-		switch left := time.Until(c.staleBy); {
-		case credit == 0 && c.queue.pinned():
-			return never, nil
-		case credit == 0 && left > 0:
-			return left, nil
-		}
-		if err := c.refresh(); err != nil {
-			return never, err
-		}
-	}
-	if halted {
-		next, err = never, c.fetcher.pause()
-	} else {
-		next, err = c.fetcher.step(credit - len(c.held))
-	}
-	if err != nil {
-		return never, err
-	}
-	c.handOver()
-	if len(c.unwanted) > 0 {
-		return 0, c.discard()
-	}
-	return next, nil
-}
-
-func (c *consumer) demand() (credit int, halted bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.credit, c.halted
-}
-
-// want gives how many more messages the credit allows to be fetched.
-func (c *consumer) want() int {
-	credit, _ := c.demand()
-	return credit - len(c.held)
-}
-
-// fetch runs a job that asks the broker for messages.
-func (c *consumer) fetch(run func() error) error {
-	return c.lane.do(func() error {
-		err := c.lane.ch.explain(run())
-		c.session.conn.noteRefusal(c.src, err) // before the failure is told
-		return err
-	})
-}
-
-// decode enters d in the lane's ledger and maps it.
-func (c *consumer) decode(d *amqp.Delivery, f *flow) driver.Delivery {
-	c.lane.enter(d.DeliveryTag, holding{consumer: c, flow: f, quorum: c.queue.quorum})
-	delivery := codec.Decode(d, c.src.Destination, time.Now().UnixMilli())
-	delivery.Tag = driver.Tag(c.lane.number<<laneShift | d.DeliveryTag)
-	return delivery
-}
-
-func (c *consumer) handOver() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	n := min(c.credit, len(c.held))
-	c.credit -= n
-	for i := range n {
-		c.sink.Deliver(c.held[i])
-		c.held[i] = driver.Delivery{}
-	}
-	if n == len(c.held) {
-		c.held = c.held[:0]
-	} else {
-		c.held = c.held[n:]
-	}
-}
-
-// discard acknowledges the messages that the subscription does not select.
-func (c *consumer) discard() error {
-	tags := c.unwanted
-	if c.unwanted = nil; len(tags) == 0 {
-		return nil
-	}
-	return c.lane.do(func() error { return c.lane.settle(driver.Accepted, tags) })
-}
-
-func (c *consumer) giveBack() error {
-	tags := make([]uint64, len(c.held))
-	for i, d := range c.held {
-		tags[i] = uint64(d.Tag) & tagMask
-	}
-	if c.held = nil; len(tags) == 0 {
-		return nil
-	}
-	return c.lane.do(func() error { return c.lane.settle(driver.Released, tags) })
-}
-
-// refresh gives back what a stop left, which may belong behind messages that
-// have gone back since. If none has, a pinned consumer keeps it: it would only
-// get it again, one step nearer to the queue's delivery limit.
-func (c *consumer) refresh() error {
-	if c.staleBy.IsZero() {
-		return nil
-	}
-	c.staleBy = time.Time{}
-	if c.queue.pinned() && !c.returned.Load() {
-		return nil
-	}
-	if err := c.awaitStragglers(func() bool { return true }); err != nil {
-		return err
-	}
-	return c.giveBack()
-}
-
-// awaitStragglers collects what the broker has sent to an open flow by now, for
-// as long as more is true. Only cancelling the flow would tell exactly when
-// that is all, so it waits for a round trip and a short silence.
-func (c *consumer) awaitStragglers(more func() bool) error {
-	const silence = 25 * time.Millisecond
-	if c.fetcher.arrivals() == nil {
-		return nil
-	}
-	if err := c.lane.do(func() error { return c.lane.sync(c.queue) }); err != nil {
-		return err
-	}
-	for more() {
-		select {
-		case d, open := <-c.fetcher.arrivals():
-			if err := c.collect(&d, open); err != nil {
-				return err
-			}
-		case <-time.After(silence):
-			return nil
-		}
-	}
-	return nil
 }

@@ -41,7 +41,7 @@ type lane struct {
 type holding struct {
 	consumer *consumer // nil for a browser
 	flow     *flow     // nil if it came by basic.get
-	quorum   bool
+	queue    *queue
 }
 
 // A flow is one AMQP consumer. Its window cannot be changed or refilled, except
@@ -51,6 +51,10 @@ type flow struct {
 	prefetch   int
 	deliveries <-chan amqp.Delivery
 	unsettled  atomic.Int64
+
+	// Only jobs use these.
+	cancelled bool
+	touched   bool // whether any of its deliveries has been settled
 }
 
 // full reports whether the broker sends nothing more until something is settled.
@@ -219,10 +223,14 @@ func (l *lane) whyCancelled() error {
 
 // The methods below are for jobs.
 
-func (l *lane) consume(queue string, prefetch int) (f *flow, err error) {
-	const most = 1<<16 - 1
+func (l *lane) consume(queue string, prefetch int) (*flow, error) {
 	l.flows++
-	f = &flow{tag: "polyjms-" + strconv.Itoa(l.flows), prefetch: min(prefetch, most)}
+	return l.consumeAs("polyjms-"+strconv.Itoa(l.flows), queue, prefetch)
+}
+
+func (l *lane) consumeAs(tag, queue string, prefetch int) (f *flow, err error) {
+	const most = 1<<16 - 1
+	f = &flow{tag: tag, prefetch: min(prefetch, most)}
 	if f.prefetch != l.prefetch {
 		if err := l.ch.Qos(f.prefetch, 0, false); err != nil {
 			return nil, err
@@ -235,10 +243,19 @@ func (l *lane) consume(queue string, prefetch int) (f *flow, err error) {
 	return f, err
 }
 
+func (l *lane) cancel(f *flow) error {
+	f.cancelled = true
+	return l.ch.Cancel(f.tag, false)
+}
+
 // length gives the number of messages in a queue that no consumer has.
 func (l *lane) length(queue string) (int, error) {
-	q, err := l.ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+	q, err := l.inspect(queue)
 	return q.Messages, err
+}
+
+func (l *lane) inspect(queue string) (amqp.Queue, error) {
+	return l.ch.QueueDeclarePassive(queue, false, false, false, false, nil)
 }
 
 // sync makes a round trip through the channel, and through q if the user may.

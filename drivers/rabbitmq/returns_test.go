@@ -57,3 +57,29 @@ func TestMessagesThatGoBackSeparately(t *testing.T) {
 		r.want(r.consumer(r.session(jms.AutoAck), q), want...)
 	}
 }
+
+// With a prefetch of 0 each message is a command of its own to a quorum queue, whose
+// channel reorders those that come while it has many outstanding. A transaction
+// cannot be paced, so the returns follow such a burst.
+func TestReturnsKeepTheirOrderAfterManySettlements(t *testing.T) {
+	for _, mode := range []jms.AckMode{jms.ClientAck, jms.Transacted} {
+		r := newRig(t)
+		const settled, returned = 100, 60
+		q, s := r.existing(amqp.Table{"x-queue-type": "quorum"}), r.session(mode)
+		r.fill(q, settled+returned+1)
+		c := r.consumer(s, q, jms.WithPrefetch(0))
+		if last := r.want(c, numbers(0, settled)...); mode == jms.ClientAck {
+			r.check(last.Ack(r.ctx))
+		} else {
+			r.check(s.Commit(r.ctx))
+		}
+		r.want(c, numbers(settled, settled+returned)...)
+		r.check(s.Close(r.ctx))
+
+		c = r.consumer(r.session(jms.AutoAck), q)
+		r.want(c, numbers(settled, settled+returned)...)
+		if r.want(c, numbers(settled+returned, settled+returned+1)...).Redelivered() {
+			t.Error("waiting for the queue took a message from it")
+		}
+	}
+}

@@ -116,7 +116,7 @@ func (s *sweep) consume(n int) error {
 				return err
 			}
 		}
-		return s.lane.ch.Cancel(f.tag, false)
+		return s.lane.cancel(f)
 	})
 	if err != nil {
 		return err

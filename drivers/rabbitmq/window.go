@@ -191,7 +191,7 @@ func (w *window) replace(size int) error {
 			return err
 		}
 		w.flow, replaced = f, true
-		return w.lane.ch.Cancel(old.tag, false)
+		return w.lane.cancel(old)
 	})
 	if replaced {
 		w.pace()
@@ -213,7 +213,7 @@ func (w *window) cancel() error {
 				return err
 			}
 		}
-		return w.lane.ch.Cancel(f.tag, false)
+		return w.lane.cancel(f)
 	})
 	w.handOver() // their settlements queue behind the job
 	if <-j.done; j.err != nil {
