@@ -76,15 +76,15 @@ func (b *bridger) run(cmd *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	config, err := setup.config()
+	config, err := setup.config(from, to)
 	if err != nil {
 		return err
 	}
 	config.StartDelay = b.startDelay
-	if err := checkBridge(config, from.name == to.name); err != nil {
+	if err := checkBridge(config, from.sameAs(to)); err != nil {
 		return err
 	}
-	progress := newBridgeProgress(cmd.ErrOrStderr())
+	progress := newConsole(cmd.ErrOrStderr())
 	config.AllowScan, config.Warn = b.allowScan, func(err error) { progress.tell(err.Error()) }
 
 	ctx, giveUp := context.WithCancelCause(cmd.Context())
@@ -137,11 +137,11 @@ func (b *bridger) run(cmd *cobra.Command, _ []string) (err error) {
 // An endLost says that a connection has given up reconnecting.
 type endLost struct{ error }
 
-func (b *bridger) move(ctx context.Context, cmd *cobra.Command, mover *bridge.Bridge, progress *bridgeProgress) (err error) {
+func (b *bridger) move(ctx context.Context, cmd *cobra.Command, mover *bridge.Bridge, progress *console) (err error) {
 	if b.startDelay > 0 {
 		progress.write(fmt.Sprintf("starting in %v\n", b.startDelay))
 	}
-	stop := progress.watch(mover)
+	stop := watchBridge(progress, mover)
 	var unseen []string
 	if b.untilDrained {
 		unseen, err = mover.Drain(ctx)
@@ -165,7 +165,7 @@ func bridgeEnd(name, url, prefix string) (broker, error) {
 		return b, usagef("--%s: %w", name, err)
 	}
 	for _, option := range []string{"prefetch", "maxDeliveries", "deadLetterQueue"} {
-		if b.java == nil && urlOption(url, option) != "" {
+		if b.java == nil && b.option(option) != "" {
 			return b, usagef("--%s: the bridge sets %s itself; see --batch and --park", name, option)
 		}
 	}

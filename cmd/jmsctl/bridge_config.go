@@ -140,7 +140,7 @@ func readBridgeFile(path string) (s bridgeFile, err error) {
 	}
 }
 
-func (s bridgeFile) config() (c bridge.Config, err error) {
+func (s bridgeFile) config(from, to broker) (c bridge.Config, err error) {
 	if len(s.Routes) == 0 {
 		return c, usagef("there is nothing to move: give a --route, or routes in the --config file")
 	}
@@ -157,7 +157,7 @@ func (s bridgeFile) config() (c bridge.Config, err error) {
 	for i, r := range s.Routes {
 		route, err := r.route()
 		if err == nil {
-			err = s.checkClientIDs(route)
+			err = s.checkClientIDs(route, from, to)
 		}
 		if err != nil {
 			return c, usagef("route %d: %w", i+1, err)
@@ -197,9 +197,9 @@ func (r bridgeRoute) route() (route bridge.Route, err error) {
 	return route, nil
 }
 
-func (s bridgeFile) checkClientIDs(r bridge.Route) error {
-	has := func(url string) bool { return s.ClientID != "" || urlOption(url, "clientID", "jms.clientID") != "" }
-	if r.Durable != "" && r.From.IsTopic() && !r.Shared && (!has(s.From) || r.TwoWay && !has(s.To)) {
+func (s bridgeFile) checkClientIDs(r bridge.Route, from, to broker) error {
+	has := func(b broker) bool { return s.ClientID != "" || b.clientID() != "" }
+	if r.Durable != "" && r.From.IsTopic() && !r.Shared && (!has(from) || r.TwoWay && !has(to)) {
 		return errors.New("a durable subscription needs --client-id: the two together name it")
 	}
 	return nil

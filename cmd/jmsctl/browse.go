@@ -19,14 +19,14 @@ func newBrowseCommand() *cobra.Command {
 		Args:              wantArgs(2, 2),
 		ValidArgsFunction: completeTarget("queue:"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			queue, err := parseTarget(args)
+			b, queue, err := parseTarget(args)
 			if err != nil {
 				return err
 			}
 			if queue.IsTopic() {
 				return usagef("only a queue can be browsed; to watch a topic, use receive")
 			}
-			return withSession(cmd, args[0], jms.AutoAck, func(session *jms.Session) error {
+			return withSession(cmd, b, jms.AutoAck, func(session *jms.Session) error {
 				write := newPrinter(cmd.OutOrStdout(), json)
 				for m, err := range session.Browse(cmd.Context(), queue, selector) {
 					if cmd.Context().Err() != nil {

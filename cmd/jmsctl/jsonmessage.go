@@ -161,6 +161,9 @@ func parseLine(line []byte) (*jsonMessage, error) {
 	if decoder.InputOffset() < int64(len(bytes.TrimSpace(line))) {
 		return nil, errors.New("text follows the closing brace; " + lineForm)
 	}
+	if err := checkUnambiguous(line); err != nil {
+		return nil, err
+	}
 	if j.Priority < 0 || j.Priority > maxPriority {
 		return nil, fmt.Errorf(`"priority" must be from 0 to %d`, maxPriority)
 	}

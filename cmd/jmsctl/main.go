@@ -1,5 +1,6 @@
 // Jmsctl sends, receives and browses messages on any broker that polyjms has a
-// driver for, and checks a broker's conformance. See docs/jmsctl.md.
+// driver for, moves them between brokers, and checks a broker's conformance and
+// speed. See docs/jmsctl.md.
 package main
 
 import (

@@ -138,3 +138,11 @@ func escapeLines(s string) string {
 	}
 	return strings.Join(lines, "\n")
 }
+
+// messages gives "1 message" or "N messages".
+func messages(n int) string {
+	if n == 1 {
+		return "1 message"
+	}
+	return fmt.Sprint(n, " messages")
+}

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -31,7 +34,9 @@ func newReceiveCommand() *cobra.Command {
 		Use:   "receive URL DEST",
 		Short: "Take messages from a queue or topic and print them",
 		Long: `Take messages from a queue or topic and print them. Each is acknowledged, and so
-removed, only after it has been written. To look without removing, use browse.
+removed, only after it has been written, and for a file synced to its disk. What
+a pipe has taken is lost if its reader fails: to move messages, use bridge. To
+look without removing, use browse.
 
 It runs until Ctrl-C, --count or --timeout. The exit code is 1 if the timeout
 comes before --count messages have.
@@ -58,11 +63,11 @@ made with discards its backlog, as JMS requires.`,
 }
 
 func (r *receiver) run(cmd *cobra.Command, args []string) error {
-	from, err := parseTarget(args)
+	b, from, err := parseTarget(args)
 	if err != nil {
 		return err
 	}
-	if err := r.checkFlags(args[0], from); err != nil {
+	if err := r.checkFlags(b, from); err != nil {
 		return err
 	}
 	opts := []jms.ConsumerOption{jms.WithSelector(r.selector)}
@@ -72,24 +77,24 @@ func (r *receiver) run(cmd *cobra.Command, args []string) error {
 	if r.count > 0 {
 		opts = append(opts, jms.WithPrefetch(0))
 	}
-	if urlOption(args[0], "maxDeliveries", "deadLetterQueue") == "" {
+	if b.option("maxDeliveries", "deadLetterQueue") == "" {
 		// Somebody who reads a queue by hand wants every message, however often it has failed elsewhere.
 		opts = append(opts, jms.WithConsumerRedelivery(jms.RedeliveryPolicy{MaxDeliveries: -1, Delay: -1}))
 	}
-	return withSession(cmd, args[0], jms.ClientAck, func(session *jms.Session) error {
+	return withSession(cmd, b, jms.ClientAck, func(session *jms.Session) error {
 		consumer, err := session.NewConsumer(cmd.Context(), from, opts...)
 		if err != nil {
 			return err
 		}
-		return r.receive(cmd.Context(), consumer, newPrinter(cmd.OutOrStdout(), r.json))
+		return r.receive(cmd.Context(), consumer, newPrinter(lasting(cmd.OutOrStdout()), r.json))
 	}, withClientID(r.clientID)...)
 }
 
-func (r *receiver) checkFlags(url string, from jms.Destination) error {
+func (r *receiver) checkFlags(b broker, from jms.Destination) error {
 	switch {
 	case r.given("count") && r.count < 1:
 		return usagef("--count must be 1 or more")
-	case r.given("count") && cmp.Or(urlOption(url, "prefetch"), "0") != "0":
+	case r.given("count") && cmp.Or(b.option("prefetch"), "0") != "0":
 		return usagef("--count fetches nothing ahead, so the URL cannot set prefetch")
 	case r.timeout < 0:
 		return usagef("--timeout must not be negative")
@@ -99,7 +104,7 @@ func (r *receiver) checkFlags(url string, from jms.Destination) error {
 		return usagef("--durable needs a name")
 	case !from.IsTopic():
 		return usagef("--durable is for topics; a queue keeps its messages anyway")
-	case r.clientID == "" && urlOption(url, "clientID", "jms.clientID") == "":
+	case r.clientID == "" && b.clientID() == "":
 		return usagef("--durable needs --client-id: the two together name the subscription")
 	}
 	return nil
@@ -149,4 +154,36 @@ func (r *receiver) next(ctx context.Context, consumer *jms.Consumer) (*jms.Messa
 		return nil, fmt.Errorf("the broker has not answered for %v: %w", answerTimeout, err)
 	}
 	return m, err
+}
+
+// A syncer is what an [os.File] is to lasting.
+type syncer interface {
+	io.Writer
+	Stat() (fs.FileInfo, error)
+	Sync() error
+}
+
+// lasting makes each write to a regular file wait for the disk, as the
+// acknowledgement that follows removes the only other copy.
+func lasting(w io.Writer) io.Writer {
+	if file, ok := w.(syncer); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return syncedFile{file}
+		}
+	}
+	return w
+}
+
+type syncedFile struct{ syncer }
+
+func (f syncedFile) Write(b []byte) (int, error) {
+	n, err := f.syncer.Write(b)
+	if err != nil {
+		return n, err
+	}
+	// Some file systems have no such thing.
+	if err := f.Sync(); !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, syscall.EINVAL) {
+		return n, err
+	}
+	return n, nil
 }

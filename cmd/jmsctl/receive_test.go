@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -51,6 +53,29 @@ func TestReceiveKeepsWhatItCouldNotWrite(t *testing.T) {
 		return len(b), nil
 	})
 	runWith(t.Context(), nil, stdout, "receive", p.url, "queue:q", "--json").want(t, exitFailure, "disk full", "not acknowledged")
+	p.wantLeft("q", "b", "c")
+}
+
+// A failingDisk takes every write, and fails the second sync.
+type failingDisk struct {
+	*os.File
+	syncs int
+}
+
+func (d *failingDisk) Sync() error {
+	if d.syncs++; d.syncs == 2 {
+		return errors.New("over quota")
+	}
+	return nil
+}
+
+func TestReceiveKeepsWhatDidNotReachTheDisk(t *testing.T) {
+	p := newPeer(t)
+	p.put("q", "a", "b", "c")
+	file, err := os.Create(filepath.Join(t.TempDir(), "out"))
+	noError(t, err)
+	defer file.Close()
+	runWith(t.Context(), nil, &failingDisk{File: file}, "receive", p.url, "queue:q", "--timeout", "0").want(t, exitFailure, "over quota", "not acknowledged")
 	p.wantLeft("q", "b", "c")
 }
 

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"runtime/debug"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -45,7 +42,8 @@ The exit code is 0 on success, 1 on a failure and 2 on wrong usage.`,
 			return usagef("no command given")
 		},
 	}
-	root.AddCommand(newSendCommand(), newReceiveCommand(), newBrowseCommand(), newUnsubscribeCommand(), newBridgeCommand(), newConfigCommand(), newConformCommand(), newVersionCommand())
+	root.AddCommand(newSendCommand(), newReceiveCommand(), newBrowseCommand(), newUnsubscribeCommand(),
+		newBridgeCommand(), newConfigCommand(), newConformCommand(), newBenchCommand(), newVersionCommand())
 	return root
 }
 
@@ -77,34 +75,6 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
-// secretURL matches, to the end of an argument, a URL that may hold a password.
-var secretURL = regexp.MustCompile(`(?s)[A-Za-z][A-Za-z0-9+.-]*://.*[@?].*`)
-
-// hidePasswords redacts the URLs among args wherever text repeats them, as an
-// error does when a URL stands in the place of another argument.
-func hidePasswords(text string, args []string) string {
-	for _, arg := range args {
-		if url := secretURL.FindString(arg); url != "" {
-			quoted, redacted := strconv.Quote(url), redact(url)
-			text = strings.NewReplacer(url, redacted, quoted[1:len(quoted)-1], redacted).Replace(text)
-		}
-	}
-	return text
-}
-
-// wantArgs checks the number of a command's arguments, and on a mistake shows its form.
-func wantArgs(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		switch {
-		case len(args) < least:
-			return usagef("too few arguments for: %s", cmd.UseLine())
-		case len(args) > most:
-			return usagef("too many arguments for: %s (put quotes round text with spaces)", cmd.UseLine())
-		}
-		return nil
-	}
-}
 
 func newVersionCommand() *cobra.Command {
 	return &cobra.Command{

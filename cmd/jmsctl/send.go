@@ -42,7 +42,8 @@ input. The lines are JSON, as "receive --json" writes them; the least is
 {"text":"hello"}. Flags apply to every line and win over its fields.
 
 The broker confirms each message before the next is sent. At a bad line, send
-stops and says how many messages it has sent.`,
+stops and says how many messages it has sent. The rest of a pipe is then gone, so
+give it a file, or use bridge, when the messages matter.`,
 		Example: `  jmsctl send amqp://localhost queue:orders 'two pizzas' --priority 7 --ttl 30m
   jmsctl send kafka://localhost topic:prices 9.50 --property sku=A-1 --property stock:int32=12
   jmsctl send rabbitmq://localhost queue:orders < orders.jsonl`,
@@ -69,13 +70,14 @@ func (s *sender) define(f *pflag.FlagSet) {
 }
 
 func (s *sender) run(cmd *cobra.Command, args []string) (err error) {
-	if s.to, err = parseTarget(args); err != nil {
+	var b broker
+	if b, s.to, err = parseTarget(args); err != nil {
 		return err
 	}
 	if err := s.checkFlags(); err != nil {
 		return err
 	}
-	return withSession(cmd, args[0], jms.AutoAck, func(session *jms.Session) error {
+	return withSession(cmd, b, jms.AutoAck, func(session *jms.Session) error {
 		if len(args) == 2 {
 			return s.sendLines(cmd, session)
 		}

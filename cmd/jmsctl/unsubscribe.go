@@ -15,7 +15,11 @@ func newUnsubscribeCommand() *cobra.Command {
 		Args:              wantArgs(2, 2),
 		ValidArgsFunction: completeTarget(),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withSession(cmd, args[0], jms.AutoAck, func(session *jms.Session) error {
+			b, err := resolveBroker(args[0])
+			if err != nil {
+				return err
+			}
+			return withSession(cmd, b, jms.AutoAck, func(session *jms.Session) error {
 				return session.Unsubscribe(cmd.Context(), args[1])
 			}, withClientID(clientID)...)
 		},

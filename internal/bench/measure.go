@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -30,6 +31,10 @@ type Plan struct {
 	Job   Job
 	Size  int // of a body, at least MinSize
 	Count int // of timed messages; see CountFor
+
+	// Queue, if set, is the name of the round's queue and begins that of its other
+	// one. They must be empty, as a round that succeeds leaves them.
+	Queue string
 
 	// Progress, if set, is told of each phase, with a function that counts the
 	// messages that it has handled. That may be called from any goroutine.
@@ -64,7 +69,7 @@ func Measure(ctx context.Context, e Entrant, p Plan) (res Result, err error) {
 		unit = TxSize
 	}
 	roundUp := func(n int) int { return (max(n, 1) + unit - 1) / unit * unit }
-	name := "polyjms-bench-" + rand.Text()[:12]
+	name := cmp.Or(p.Queue, NewQueueName())
 	r := newRound(name, name+"-other", p.Size, roundUp(p.Count/10), roundUp(p.Count))
 
 	queues := []string{r.Queue}
@@ -82,6 +87,9 @@ func Measure(ctx context.Context, e Entrant, p Plan) (res Result, err error) {
 	}
 	return r.result(e.Name, p.Job), nil
 }
+
+// NewQueueName returns a name that no other run has.
+func NewQueueName() string { return "polyjms-bench-" + rand.Text()[:12] }
 
 // ErrLeftOver marks the failure to remove a queue. The Result is good if it is the only one.
 var ErrLeftOver = errors.New("left on the broker")

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-multierror"
+
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -52,8 +54,8 @@ func New(source, target *jms.Conn, c Config) (*Bridge, error) {
 	b := &Bridge{config: c, ready: make(chan struct{})}
 	b.relays.init(b)
 	for _, r := range c.Routes {
-		if source == target && r.From == r.To {
-			return nil, fmt.Errorf("bridge: %s would be moved to itself", r.From)
+		if source == target && c.circles(r) {
+			return nil, fmt.Errorf("bridge: %s would be moved to itself, as source and target are one broker", r.From)
 		}
 		b.lanes = append(b.lanes, &lane{route: r, way: way{source, target}})
 		if r.TwoWay {
@@ -114,7 +116,7 @@ func (b *Bridge) run(ctx context.Context, draining bool) error {
 	}
 	b.markBusy(-1)
 	b.pumps.Wait()
-	return errors.Join(b.failures...)
+	return gather(b.failures...)
 }
 
 // open returns the pumps that need closing, also with an error. It opens every
@@ -221,4 +223,13 @@ func sleep(ctx context.Context, d time.Duration) {
 	case <-time.After(d):
 	case <-ctx.Done():
 	}
+}
+
+// gather joins the errors that are not nil, and leaves a single one as it is.
+func gather(errs ...error) error {
+	all := multierror.Append(nil, errs...)
+	if all.Len() == 1 {
+		return all.Errors[0]
+	}
+	return all.ErrorOrNil()
 }

@@ -146,6 +146,20 @@ func (r Route) check(park jms.Destination, earlier []Route) error {
 	return nil
 }
 
+// circles reports whether, on one broker, messages of r would come back to it.
+func (c Config) circles(r Route) bool {
+	reached := []jms.Destination{r.To}
+	for i := 0; i < len(reached); i++ {
+		for _, next := range c.Routes {
+			passes := next.Selector == "" || next.Selector == r.Selector
+			if next.From == reached[i] && passes && !slices.Contains(reached, next.To) {
+				reached = append(reached, next.To)
+			}
+		}
+	}
+	return slices.Contains(reached, r.From)
+}
+
 func (r Route) subscription() string {
 	if r.TwoWay && r.Durable != "" {
 		return r.Durable + twoWaySuffix

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/polyjms/polyjms/jms"
+	"github.com/polyjms/polyjms/jms/driver"
+	"github.com/polyjms/polyjms/jms/javaconf"
+)
+
+// A broker is what a URL argument stands for.
+type broker struct {
+	url     string // for jms.Dial, together with options; it may hold a password
+	options []jms.DialOption
+	name    string // the URL with no password
+
+	java *javaconf.Config // if the argument was a Java client's URL
+}
+
+// javaURL matches what only Java clients take: a list, one of their schemes, or an
+// AMQP URL with an option of Qpid's.
+var javaURL = regexp.MustCompile(`(?is)^\s*(?:\(|(?:failover|discovery|fanout):|` +
+	`(?:tcp|ssl|(?:auto\+)?nio(?:\+ssl)?|auto(?:\+ssl)?|vm|peer|udp|jgroups|multicast|zeroconf|https?|wss?|amqpwss?)://|` +
+	`amqps?://[^?]*\?(?:.*[&;])?(?:jms|amqp|transport|failover|sasl|provider)\.)`)
+
+// ownPrefixed matches the options that our URLs also take with Java's prefix.
+var ownPrefixed = regexp.MustCompile(`\bjms\.(clientID|useAsyncSend|alwaysSyncSend)=`)
+
+func isJavaURL(arg string) bool { return javaURL.MatchString(ownPrefixed.ReplaceAllString(arg, "$1=")) }
+
+// resolveBroker checks a URL, ours or a Java client's, and supplies from the
+// environment the credentials that it leaves out. Its errors are usage errors.
+func resolveBroker(arg string) (b broker, err error) {
+	if b.url = arg; isJavaURL(arg) {
+		if b.java, err = javaconf.ParseURL(arg); err == nil {
+			err = b.java.Err()
+		}
+		if err != nil {
+			return broker{}, usageError{err}
+		}
+		b.url, b.options = b.java.URL(), b.java.DialOptions()
+	}
+	u, err := driver.ParseURL(b.url)
+	if err != nil {
+		return broker{}, usageError{err}
+	}
+	if _, known := driver.Lookup(u.Scheme); !known {
+		return broker{}, usagef("unknown URL scheme %q (the schemes are %s)", u.Scheme, strings.Join(driver.Schemes(), ", "))
+	}
+	b.name = u.String()
+	user, password := cmp.Or(u.User, os.Getenv("JMS_USER")), cmp.Or(u.Password, os.Getenv("JMS_PASSWORD"))
+	switch {
+	case user == u.User && password == u.Password:
+	case user == "":
+		return broker{}, usagef("JMS_PASSWORD is set, but no user is: set JMS_USER, or write %s://USER@HOST", u.Scheme)
+	default: // first, so that a Java URL's own password wins
+		b.options = slices.Insert(b.options, 0, jms.WithCredentials(user, password))
+	}
+	return b, nil
+}
+
+// dial connects, with opts after the broker's own options.
+func (b broker) dial(ctx context.Context, opts ...jms.DialOption) (*jms.Conn, error) {
+	return jms.Dial(ctx, b.url, slices.Concat(b.options, opts)...)
+}
+
+// option returns the first of the named options that the URL sets, or "".
+func (b broker) option(names ...string) (value string) {
+	if u, err := driver.ParseURL(b.url); err == nil {
+		for _, name := range names {
+			value = cmp.Or(value, u.Params.String(name, ""))
+		}
+	}
+	return value
+}
+
+func (b broker) clientID() string { return b.option("clientID", "jms.clientID") }
+
+// sameAs reports whether the two URLs share a host, whatever their users and options.
+// It cannot tell that two names or ports lead to one broker.
+func (b broker) sameAs(other broker) bool {
+	u, err := driver.ParseURL(b.url)
+	v, otherErr := driver.ParseURL(other.url)
+	if err != nil || otherErr != nil || u.Scheme != v.Scheme || u.Path != v.Path {
+		return false
+	}
+	return b.name == other.name || slices.ContainsFunc(u.Hosts, func(host string) bool { return slices.Contains(v.Hosts, host) })
+}
