@@ -77,7 +77,7 @@ func TestNothingIsAcknowledgedBeforeTheTargetConfirms(t *testing.T) {
 			r.src.send(orders, text("1"), jms.WithDeliveryMode(mode))
 			pass(5 * time.Second)
 			b.cancel()
-			wantText(r, <-b.result, "a batch of 1 is not acknowledged")
+			wantText(r, <-b.result, "1 message is not acknowledged")
 			r.dst.link.Cut()
 			check(r, b.source.Close(r.ctx))
 			r.src.has(orders, "1")
@@ -91,13 +91,62 @@ func TestAStopFinishesTheBatch(t *testing.T) {
 		r.dst.link.Stall()
 		r.src.put(orders, "1")
 		pass(time.Second)
-		r.src.put(orders, "2")
 		b.cancel()
 		pass(time.Second)
+		r.src.put(orders, "2")
 		r.dst.link.Resume()
 		check(r, r.stop(b))
 		r.dst.has(orders, "1")
 		r.src.has(orders, "2")
+	})
+}
+
+// While the source is silent about one half of a batch, the route moves the other, and no more.
+func TestARouteGoesOnWhileItAcknowledges(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.src.put(orders, numbers(5)...)
+		r.src.acks = make(chan struct{})
+		b := r.start(bridge.Config{Routes: []bridge.Route{{From: orders}}, Batch: 10})
+		pass(time.Second)
+		r.src.put(orders, numbers(20)[5:]...)
+		pass(time.Second)
+		if s := b.Status()[0]; s.Moved != 10 || s.InFlight != 10 {
+			r.Errorf("status %+v", s)
+		}
+		close(r.src.acks)
+		pass(time.Second)
+		if s := b.Status()[0]; s.Moved != 20 || s.InFlight != 0 {
+			r.Errorf("status %+v", s)
+		}
+		check(r, r.stop(b))
+		r.dst.has(orders, numbers(20)...)
+		r.src.has(orders)
+	})
+}
+
+func TestOnlyWhatHasCrossedIsAcknowledged(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.src.put(orders, numbers(6)...)
+		r.dst.setRefuse(func(m *driver.Message) error { return map[string]error{"3": errFull}[m.Body.Text] })
+		b := r.start(routes(bridge.Route{From: orders}))
+		pass(time.Minute)
+		wantText(r, r.stop(b), "3 messages are not acknowledged", errFull.Error())
+		r.src.has(orders, "3", "4", "5")
+	})
+}
+
+func TestADrainMovesAgainWhatAFailedAcknowledgementBringsBack(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.src.put(orders, "1", "2")
+		r.src.acks = make(chan struct{})
+		time.AfterFunc(time.Second, func() {
+			r.src.link.Cut()
+			close(r.src.acks)
+		})
+		r.drain(routes(bridge.Route{From: orders}))
+		wantText(r, r.warnings, "2 messages are on the target, and may be repeated")
+		r.dst.has(orders, "1", "2", "1", "2")
+		r.src.has(orders)
 	})
 }
 

@@ -1,33 +1,23 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/polyjms/polyjms/jms"
 )
 
-const (
-	// A batch that does not fill ends after batchTime, or at batchBytes. That holds
-	// back only its acknowledgement, as each message is sent when it arrives.
-	batchTime  = 250 * time.Millisecond
-	batchBytes = 32 << 20
-
-	// maxParkedRun is how many refusals in a row suggest that the fault is the
-	// target's, and not that of the messages.
-	maxParkedRun = 100
-)
+// lull is the silence after which a drain asks its source whether it is empty.
+const lull = 20 * time.Millisecond
 
 // A pump moves the messages of one consumer to one destination: those of a route,
-// or the replies of a relay. One goroutine runs it.
+// or the replies of a relay.
 //
-// Its source session is in client mode, where one acknowledgement covers all that
-// was received. So it receives nothing between the last confirmation of a batch
-// and that acknowledgement; the consumer fetches the next batch meanwhile.
+// Its three stages overlap. One goroutine receives and sends, the callbacks of the
+// sends note what has crossed, and another goroutine acknowledges that. After a
+// failed send, the first takes no more until it has seen to all that it holds.
 type pump struct {
 	bridge   *Bridge
 	lane     *lane  // gets the counts
@@ -39,15 +29,17 @@ type pump struct {
 	in, out  *jms.Session
 	consumer *jms.Consumer
 	producer *jms.Producer
+	window   *window
 
 	busy         bool
 	parkedRun    int
 	carefulUntil time.Time // until then, each send waits for the one before
 }
 
-// A parcel is one message of a batch.
+// A parcel is one message on its way.
 type parcel struct {
 	message   *jms.Message
+	size      int
 	replyTo   jms.Destination // as received
 	addressed bool            // the message's ReplyTo is the one for the target
 	confirmed bool
@@ -71,7 +63,7 @@ func (p *pump) openTarget(ctx context.Context) (err error) {
 }
 
 func (p *pump) openSource(ctx context.Context, opts ...jms.ConsumerOption) (err error) {
-	if p.in, err = p.way.source.NewSession(ctx, jms.ClientAck); err != nil {
+	if p.in, err = p.way.source.NewSession(ctx, jms.IndividualAck); err != nil {
 		return err
 	}
 	// The dead-letter queue gets only what the source's driver cannot decode.
@@ -101,8 +93,21 @@ func (p *pump) setBusy(busy bool) {
 	p.busy = busy
 }
 
-// run moves batches until ctx ends. The last may take until finishing ends.
+// run moves messages until ctx ends. Those under way may take until finishing ends.
 func (p *pump) run(ctx, finishing context.Context) error {
+	p.window = newWindow(p.limit)
+	last, acknowledged := make(chan struct{}), make(chan error)
+	go func() { acknowledged <- p.acknowledge(ctx, finishing, last) }()
+	err := p.move(ctx, finishing)
+	close(last)
+	ackErr := <-acknowledged
+	if n := p.window.holds(); n > 0 {
+		err = fmt.Errorf("%s not acknowledged, and may have reached the target: %w", areMessages(n), err)
+	}
+	return gather(err, ackErr)
+}
+
+func (p *pump) move(ctx, finishing context.Context) error {
 	for ctx.Err() == nil {
 		first, err := p.next(ctx)
 		if err != nil {
@@ -111,89 +116,103 @@ func (p *pump) run(ctx, finishing context.Context) error {
 			}
 			return err
 		}
-		batch, err := p.stream(ctx, finishing, first)
-		if err == nil {
-			err = p.complete(ctx, finishing, batch)
-		}
-		if err != nil {
-			return fmt.Errorf("a batch of %d is not acknowledged, and the target may have some of it: %w", len(batch), err)
-		}
-		if err := p.acknowledge(finishing, batch); err != nil {
-			err = fmt.Errorf("a batch of %d has crossed, and may be repeated: %w", len(batch), err)
-			if ctx.Err() != nil {
+		rest := []*parcel{first}
+		if !time.Now().Before(p.carefulUntil) {
+			if rest, err = p.stream(ctx, finishing, first); err != nil {
 				return err
 			}
-			p.bridge.config.Warn(p.about(err))
 		}
-		p.lane.update(func(s *Status) { s.InFlight -= len(batch) })
-		if p.parkedRun >= maxParkedRun {
-			return fmt.Errorf("the target has refused %d messages in a row, which are in %s; run the bridge again to go on", p.parkedRun, p.bridge.config.Park)
+		if err := p.complete(ctx, finishing, rest); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// next waits for the first message of a batch.
-func (p *pump) next(ctx context.Context) (*jms.Message, error) {
-	if p.bridge.draining {
-		// Silence does not show that the source is empty, so ask it.
-		if m, err := p.consumer.TryReceive(ctx); !errors.Is(err, jms.ErrNoMessage) {
-			return m, err
+// next waits for a message, when all before it have crossed.
+func (p *pump) next(ctx context.Context) (*parcel, error) {
+	// Silence does not show that the source is empty, so ask it. Its answer counts
+	// once nothing is held, as a failed acknowledgement brings messages back.
+	for p.bridge.draining && p.busy {
+		settled := p.window.holds() == 0
+		if c, err := p.take(ctx, p.consumer.TryReceive); !errors.Is(err, jms.ErrNoMessage) {
+			return c, err
 		}
-		p.setBusy(false)
+		if err := p.window.awaitEmpty(ctx); err != nil {
+			return nil, err
+		}
+		p.setBusy(!settled)
 	}
-	m, err := p.consumer.Receive(ctx)
+	c, err := p.take(ctx, p.consumer.Receive)
 	p.setBusy(true)
-	return m, err
+	return c, err
 }
 
-// stream sends m and those that follow it without waiting, until the batch is
-// over or a send fails. It returns when all of them have their outcome. After an
-// error some have none yet, and the parcels must not be read.
-func (p *pump) stream(ctx, finishing context.Context, m *jms.Message) (batch []*parcel, err error) {
-	filling, endBatch := context.WithTimeout(ctx, batchTime)
-	defer endBatch()
+// take receives a message into the window.
+func (p *pump) take(ctx context.Context, receive func(context.Context) (*jms.Message, error)) (*parcel, error) {
+	if err := p.window.awaitRoom(ctx); err != nil {
+		return nil, err
+	}
+	m, err := receive(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c := &parcel{message: m, size: sizeOf(m), replyTo: m.ReplyTo}
+	p.window.take(c)
+	p.lane.update(func(s *Status) { s.InFlight++ })
+	return c, nil
+}
+
+// receiveMore is Receive, but in a drain gives up after a lull.
+func (p *pump) receiveMore(ctx context.Context) (*jms.Message, error) {
+	if !p.bridge.draining {
+		return p.consumer.Receive(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, lull)
+	defer cancel()
+	return p.consumer.Receive(ctx)
+}
+
+// stream sends c and those that follow it without waiting, until a send fails or no
+// more come. When all have their outcome, it returns those from the first failure on.
+func (p *pump) stream(ctx, finishing context.Context, c *parcel) ([]*parcel, error) {
+	taking, endTaking := context.WithCancel(ctx)
+	defer endTaking()
 	// A failure also withdraws the send that is waiting for a new connection, which
 	// would overtake those that were lost with the old one.
 	sending, endSends := context.WithCancel(finishing)
 	defer endSends()
-	careful := time.Now().Before(p.carefulUntil)
 
-	for size := 0; ; {
-		c := &parcel{message: m, replyTo: m.ReplyTo}
-		batch, size = append(batch, c), size+sizeOf(m)
-		p.lane.update(func(s *Status) { s.InFlight++ })
-		if !careful {
-			done := func(_ context.Context, err error) {
-				if c.err, c.confirmed = err, err == nil; err != nil {
-					endSends()
-					endBatch()
-				}
+	var rest, unsent []*parcel // The callbacks, which run in order, own rest until the flush.
+	for c != nil {
+		sent := c
+		done := func(_ context.Context, err error) {
+			if sent.err, sent.confirmed = err, err == nil; err == nil && rest == nil {
+				p.moved(sent)
+				return
 			}
-			err := p.prepare(sending, c)
-			if err == nil {
-				err = p.producer.SendAsync(sending, m, done)
-			}
-			if err != nil {
-				c.err = err
-				break
-			}
+			rest = append(rest, sent)
+			endSends()
+			endTaking()
 		}
-		if len(batch) >= p.limit || size >= batchBytes || careful && len(batch) >= carefulBatch {
+		err := p.prepare(sending, c)
+		if err == nil {
+			err = p.producer.SendAsync(sending, c.message, done)
+		}
+		if err != nil {
+			c.err, unsent = err, []*parcel{c}
 			break
 		}
-		if m, err = p.consumer.Receive(filling); err != nil {
-			break // If the consumer has failed, the next receive says so.
-		}
+		c, _ = p.take(taking, p.receiveMore) // If the consumer has failed, the next receive says so.
 	}
 	if p.producer == nil {
-		return batch, nil
+		return unsent, nil
 	}
 	// The callbacks have the failures of the sends; these two end the wait early.
-	if err := p.out.Flush(finishing); finishing.Err() != nil || errors.Is(err, jms.ErrClosed) {
-		return batch, cmp.Or(err, finishing.Err())
+	if err := p.out.Flush(finishing); err != nil && finishing.Err() != nil || errors.Is(err, jms.ErrClosed) {
+		return nil, err
 	}
-	return batch, nil
+	return append(rest, unsent...), nil
 }
 
 // prepare readies the target for c, and c for the target.
@@ -215,46 +234,55 @@ func (p *pump) prepare(ctx context.Context, c *parcel) error {
 	return nil
 }
 
-// acknowledge settles a batch of which every message is confirmed or parked.
-func (p *pump) acknowledge(ctx context.Context, batch []*parcel) error {
-	err := batch[len(batch)-1].message.Ack(ctx)
-	if errors.Is(err, jms.ErrConnectionLost) && !errors.Is(err, jms.ErrInDoubt) {
-		// The source may have taken back only some, as Kafka does with a partition.
-		_ = slices.ContainsFunc(batch, func(c *parcel) bool { return c.message.Ack(ctx) == nil })
+// moved notes that the target has confirmed c, and all before it are seen to.
+func (p *pump) moved(c *parcel) {
+	p.parkedRun = 0
+	if p.relay == nil {
+		p.finish(c, func(s *Status) { s.Moved++ })
+	} else {
+		p.finish(c, func(s *Status) { s.Replies++ })
 	}
-	return err
 }
 
-// sizeOf estimates the bytes of a message's body and properties.
-func sizeOf(m *jms.Message) (n int) {
-	for name, v := range m.Properties {
-		n += len(name) + sizeOfValue(v)
+// finish counts c, and lets it be acknowledged.
+func (p *pump) finish(c *parcel, count func(*Status)) {
+	p.lane.update(count)
+	if p.relay != nil {
+		p.bridge.relays.answered(p.relay)
 	}
-	switch b := m.Body.(type) {
-	case jms.Text:
-		n += len(b)
-	case jms.Bytes:
-		n += len(b)
-	case jms.Object:
-		n += len(b.Data)
-	case jms.Map:
-		for name, v := range b {
-			n += len(name) + sizeOfValue(v)
-		}
-	case jms.Stream:
-		for _, v := range b {
-			n += sizeOfValue(v)
-		}
-	}
-	return n
+	p.window.cross(c)
 }
 
-func sizeOfValue(v any) int {
-	switch v := v.(type) {
-	case string:
-		return len(v)
-	case []byte:
-		return len(v)
+// acknowledge settles what has crossed, until last is closed. It returns only the
+// failures that came after ctx had ended, and warns of the others.
+func (p *pump) acknowledge(ctx, finishing context.Context, last <-chan struct{}) (failures error) {
+	for more := true; more; {
+		select {
+		case <-last:
+			more = false
+		default:
+		}
+		x := p.window.collect(last)
+		if len(x.messages) == 0 {
+			continue
+		}
+		if err := p.in.Ack(finishing, x.messages...); err != nil {
+			err = fmt.Errorf("%s on the target, and may be repeated: %w", areMessages(len(x.messages)), err)
+			if ctx.Err() != nil {
+				failures = gather(failures, err)
+			} else {
+				p.bridge.config.Warn(p.about(err))
+			}
+		}
+		p.lane.update(func(s *Status) { s.InFlight -= len(x.messages) })
+		p.window.release(x)
 	}
-	return 8
+	return failures
+}
+
+func areMessages(n int) string {
+	if n == 1 {
+		return "1 message is"
+	}
+	return fmt.Sprint(n, " messages are")
 }

@@ -124,20 +124,11 @@ func (rs *relays) dispensable(r *relay) bool {
 	return r != nil && !r.pinned && rs.bridge.running.Err() == nil
 }
 
-func (rs *relays) answered(r *relay, n int64) {
+func (rs *relays) answered(r *relay) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	if n > 0 {
-		r.awaited, r.lastUsed = max(0, r.awaited-n), time.Now()
-		rs.wake()
-	}
-}
-
-func (rs *relays) wake() {
-	select {
-	case rs.freed <- struct{}{}:
-	default:
-	}
+	r.awaited, r.lastUsed = max(0, r.awaited-1), time.Now()
+	signal(rs.freed)
 }
 
 // makeRoom closes a relay if there are too many, and may wait for one to be done.
@@ -239,7 +230,7 @@ func (rs *relays) ended(r *relay) {
 		return
 	}
 	delete(rs.open, r.relayKey)
-	rs.wake()
+	signal(rs.freed)
 	switch {
 	case r.awaited == 0 || rs.bridge.running.Err() == nil:
 	case r.proxy.IsTemporary():

@@ -15,25 +15,24 @@ const (
 
 	// A target that is nearly full can refuse one message and take the next. After
 	// a refusal, messages go one at a time until there has been none for carefulTime.
-	carefulTime  = 30 * time.Second
-	carefulBatch = 100
+	carefulTime = 30 * time.Second
+
+	// maxParkedRun is how many refusals in a row suggest that the fault is the
+	// target's, and not that of the messages.
+	maxParkedRun = 100
 
 	maxReason = 1024 // characters
 )
 
 // complete sends, one at a time, what stream left unconfirmed. It returns nil
-// when every message of the batch is confirmed, parked or has nobody to go to.
-func (p *pump) complete(ctx, finishing context.Context, batch []*parcel) error {
-	var moved int64
-	defer func() { p.count(moved) }()
+// when every message of rest is confirmed, parked or has nobody to go to.
+func (p *pump) complete(ctx, finishing context.Context, rest []*parcel) error {
 	replay := false // Those that overtook a message follow it again.
-	for _, c := range batch {
+	for _, c := range rest {
 		if c.confirmed && !replay {
-			moved, p.parkedRun = moved+1, 0
+			p.moved(c)
 			continue
 		}
-		p.count(moved)
-		moved = 0
 		p.noteFailure(c.err)
 
 		var verdict error
@@ -49,26 +48,20 @@ func (p *pump) complete(ctx, finishing context.Context, batch []*parcel) error {
 		case err != nil:
 			return err
 		case verdict == nil:
-			moved, p.parkedRun, replay = 1, 0, true
+			replay = true
+			p.moved(c)
 		case p.requesterGone(verdict):
-			p.lane.update(func(s *Status) { s.Dropped++ })
-			p.bridge.relays.answered(p.relay, 1)
+			p.finish(c, func(s *Status) { s.Dropped++ })
 		default:
 			if err := p.persist(ctx, func() error { return p.park(finishing, c, verdict) }); err != nil {
 				return err
 			}
+			if p.parkedRun++; p.parkedRun >= maxParkedRun {
+				return fmt.Errorf("the target has refused %d messages in a row, which are in %s; run the bridge again to go on", p.parkedRun, p.bridge.config.Park)
+			}
 		}
 	}
 	return nil
-}
-
-func (p *pump) count(moved int64) {
-	if p.relay == nil {
-		p.lane.update(func(s *Status) { s.Moved += moved })
-		return
-	}
-	p.lane.update(func(s *Status) { s.Replies += moved })
-	p.bridge.relays.answered(p.relay, moved)
 }
 
 // An obstacle is a failure before the send, which says nothing of the message.
@@ -158,11 +151,7 @@ func (p *pump) park(ctx context.Context, c *parcel, reason error) error {
 	if err != nil {
 		return fmt.Errorf("message %s was refused (%w) and cannot be parked: %w", bare.ID(), reason, err)
 	}
-	p.parkedRun++
-	p.lane.update(func(s *Status) { s.Parked++ })
-	if p.relay != nil {
-		p.bridge.relays.answered(p.relay, 1)
-	}
+	p.finish(c, func(s *Status) { s.Parked++ })
 	p.bridge.config.Warn(p.about(fmt.Errorf("parked message %s in %s: %w", bare.ID(), queue, reason)))
 	return nil
 }

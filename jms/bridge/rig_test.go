@@ -130,6 +130,7 @@ type end struct {
 	broker *mem.Broker
 	link   *mem.Link
 	info   driver.Info
+	acks   chan struct{} // if set, the bridge's settlements wait until it is closed
 
 	mu     sync.Mutex                  // guards refuse
 	refuse func(*driver.Message) error // has the first word on the bridge's sends
@@ -182,6 +183,13 @@ func (s faultySession) Send(ctx context.Context, m *driver.Message, r driver.Rec
 	}
 	time.AfterFunc(time.Millisecond, func() { r.Done(err) })
 	return nil
+}
+
+func (s faultySession) Settle(ctx context.Context, o driver.Outcome, tags []driver.Tag, confirm bool) error {
+	if s.end.acks != nil {
+		<-s.end.acks
+	}
+	return s.Session.Settle(ctx, o, tags, confirm)
 }
 
 // A rig is two brokers on a fake clock, where a deadlock or a leaked goroutine fails.
