@@ -22,10 +22,8 @@ import (
 	"github.com/polyjms/polyjms/internal/interop/bench/artemis"
 	"github.com/polyjms/polyjms/internal/interop/bench/kafka"
 	"github.com/polyjms/polyjms/internal/interop/bench/rabbitmq"
+	"github.com/polyjms/polyjms/internal/interop/bench/report"
 )
-
-// mainSize is the size at which every entrant runs.
-const mainSize = 1024
 
 type backend struct {
 	name, variable string
@@ -52,7 +50,7 @@ type options struct {
 }
 
 func parseFlags() options {
-	o := options{sizes: []int{mainSize, 100, 256 << 10}}
+	o := options{sizes: []int{report.MainSize, 100, 256 << 10}}
 	for name, into := range map[string]**regexp.Regexp{"backend": &o.backend, "job": &o.job, "impl": &o.impl} {
 		*into = regexp.MustCompile("")
 		flag.Func(name, "run only where the whole "+name+" name matches this `regexp`", func(s string) (err error) {

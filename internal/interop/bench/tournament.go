@@ -27,7 +27,7 @@ func (t *tournament) onBackend(ctx context.Context, backend string, entrants []b
 				continue
 			}
 			field := slices.DeleteFunc(slices.Clone(entrants), func(e bench.Entrant) bool {
-				return e.Jobs[job] == nil || size != mainSize && !t.allSizes && e.Name != report.Us && e.Name != report.Raw
+				return e.Jobs[job] == nil || size != report.MainSize && !t.allSizes && backend != "mem" && e.Name != report.Us && e.Name != report.Raw
 			})
 			results, failure := t.heat(ctx, backend, field, bench.Plan{Job: job, Size: size})
 			if failure != nil {
