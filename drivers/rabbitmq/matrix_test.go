@@ -1,0 +1,12 @@
+package rabbitmq
+
+import (
+	"testing"
+
+	"github.com/polyjms/polyjms/internal/matrix"
+)
+
+func TestMatrixIsCurrent(t *testing.T) {
+	matrix.Check(t, matrix.RabbitMQ, differences(Config{}))
+	matrix.Check(t, matrix.RabbitMQQuorum, differences(Config{QueueType: Quorum}))
+}
