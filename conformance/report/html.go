@@ -21,7 +21,7 @@ type (
 		*conformance.Report
 		Number        int
 		Name, Options string // what tells it from the others, in a column's heading
-		Total         string
+		Counts        []string
 	}
 	pageArea struct {
 		Name  string
@@ -51,15 +51,20 @@ func HTML(w io.Writer, command string, reports ...*conformance.Report) error {
 	var backends []pageBackend
 	for i, r := range reports {
 		_, options, _ := strings.Cut(r.Backend, "?")
-		backends = append(backends, pageBackend{r, i + 1, cmp.Or(r.Product, "unknown broker"), options, tally(r, "")})
+		options = strings.NewReplacer("=", "=\u200b", "&", " ").Replace(options) // so that a line can break there
+		backends = append(backends, pageBackend{r, i + 1, cmp.Or(r.Product, "unknown broker"), options, strings.Split(tally(r, ""), ", ")})
 	}
 	behaviours := map[string]conformance.Behaviour{}
 	for _, b := range conformance.Catalogue() {
 		behaviours[b.ID] = b
 	}
 	var areas []pageArea
+	omitted := len(behaviours)
 	for _, id := range distinct(reports, func(r conformance.Result) string { return r.ID }) {
 		row := pageRow{Behaviour: behaviours[id], Plain: true}
+		if row.ID != "" {
+			omitted--
+		}
 		row.ID = id
 		for _, b := range backends {
 			row.add(b)
@@ -75,7 +80,8 @@ func HTML(w io.Writer, command string, reports ...*conformance.Report) error {
 		Backends []pageBackend
 		Columns  int
 		Areas    []pageArea
-	}{command, backends, len(backends) + 1, areas})
+		Omitted  int
+	}{command, backends, len(backends) + 1, areas, omitted})
 }
 
 // add gives the row its next cell.

@@ -2,6 +2,7 @@ package report_test
 
 import (
 	"encoding/xml"
+	"fmt"
 	"html"
 	"io"
 	"regexp"
@@ -101,7 +102,7 @@ func TestHTML(t *testing.T) {
 	contains(t, page, "<bdi>One</bdi> <bdi>1.2</bdi>", "b://two", "jmsctl conform a://one", "<code>header.id</code></a> ★", "<code>ID:</code>",
 		`<td class="differs"><span>differs</span></td><td class="unsupported"><span>unsupported</span></td>`,
 		`<span class="n">1</span> <bdi>One</bdi>, <b>differs:</b> <span class="detail">not atomic</span>`,
-		`<td></td><td class="fail">`)
+		`<td></td><td class="fail">`, fmt.Sprintf("left out %d of", len(conformance.Catalogue())-3))
 	for _, loads := range []string{"<script", "<link", "src=", "url(", "@import"} {
 		if strings.Contains(page, loads) {
 			t.Errorf("the page has %q", loads)
