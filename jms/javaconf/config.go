@@ -14,31 +14,32 @@ import (
 
 // A Config is a Java configuration in the terms of package jms: one connection,
 // with its destinations and its listener settings. It never changes, and is safe
-// for concurrent use.
+// for concurrent use. It comes from [Load] or [ParseURL].
 type Config struct {
 	report  Report
 	options []jms.DialOption
 	usage   usage
 }
 
-// An Option says how to read a file.
-type Option struct{ apply func(*source) }
+// A LoadOption says how [Load] reads a file.
+type LoadOption struct{ apply func(*source) }
 
 // WithConnection chooses among several connections in one file: a connection
 // factory by its JNDI name, or Spring's "artemis", "activemq", "rabbitmq" or "kafka".
-func WithConnection(name string) Option {
-	return Option{func(s *source) { s.connection = name }}
+// The empty name leaves the choice to Load, which fails if it is not plain.
+func WithConnection(name string) LoadOption {
+	return LoadOption{func(s *source) { s.connection = name }}
 }
 
 // WithProfiles sets Spring's active profiles, in place of spring.profiles.active.
-func WithProfiles(names ...string) Option {
-	return Option{func(s *source) { s.profiles = names }}
+func WithProfiles(names ...string) LoadOption {
+	return LoadOption{func(s *source) { s.profiles = names }}
 }
 
 // WithEnv gives the variables, each as "NAME=value", that fill placeholders and
 // override Spring's keys, in place of the process's environment.
-func WithEnv(env []string) Option {
-	return Option{func(s *source) { s.env = env }}
+func WithEnv(env []string) LoadOption {
+	return LoadOption{func(s *source) { s.env = env }}
 }
 
 // ParseURL reads a URL of the Qpid JMS, Artemis or ActiveMQ Classic client, and
@@ -55,11 +56,11 @@ func ParseURL(url string) (*Config, error) {
 }
 
 // Load reads a jndi.properties or Spring Boot file, and the key and trust stores
-// that it names. A name that ends in .yml or .yaml means YAML. For each active
-// Spring profile P it also reads NAME-P beside the file. It fails only if a file
-// is unreadable or malformed, or does not single out a connection: for refusals
-// see [Config.Err].
-func Load(path string, opts ...Option) (*Config, error) {
+// that it names. A name that ends in .yml or .yaml means YAML. As Spring does, it
+// also reads NAME in the other syntax, and NAME-P for each active profile P, if
+// they are beside the file. It fails only if a file is unreadable or malformed, or
+// does not single out a connection: for refusals see [Config.Err].
+func Load(path string, opts ...LoadOption) (*Config, error) {
 	s := &source{path: path, env: os.Environ()}
 	for _, o := range opts {
 		if o.apply != nil {

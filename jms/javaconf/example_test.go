@@ -2,9 +2,11 @@ package javaconf_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
+	"github.com/polyjms/polyjms/drivers/mem"
 	"github.com/polyjms/polyjms/jms"
 	"github.com/polyjms/polyjms/jms/javaconf"
 )
@@ -47,9 +49,30 @@ func ExampleConfig_Destination() {
 	// Output: queue:ORDERS 1 <nil>
 }
 
+func ExampleWithEnv() {
+	config, err := javaconf.Load("testdata/application.yml", javaconf.WithEnv([]string{"SPRING_ARTEMIS_USER=billing"}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(config.URL())
+	// Output: amqp://billing@localhost:61616
+}
+
+func ExampleConfig_Err() {
+	config, err := javaconf.ParseURL("tcp://localhost:61616?preAcknowledge=true")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(errors.Is(config.Err(), jms.ErrNotSupported))
+	fmt.Println(config.Err())
+	// Output:
+	// true
+	// javaconf: not supported: preAcknowledge: pre-acknowledged messages may be lost, and polyjms has no such mode
+}
+
 func ExampleConfig_Listener() {
 	ctx := context.Background()
-	config, err := javaconf.Load("application.yml")
+	config, err := javaconf.Load("testdata/application.yml")
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -57,12 +80,28 @@ func ExampleConfig_Listener() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	conn, err := config.Dial(ctx)
+	conn, err := jms.Connect(ctx, mem.New()) // For the file's own broker: config.Dial(ctx).
 	if err != nil {
 		log.Fatal(err)
 	}
 	defer conn.Close(ctx)
-	log.Print(conn.Serve(ctx, listener.From, func(ctx context.Context, s *jms.Session, m *jms.Message) error {
-		return s.Send(ctx, jms.Queue("invoices"), m, config.SendOptions()...)
-	}, listener.Options...))
+	session, err := conn.NewSession(ctx, jms.AutoAck)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := session.Send(ctx, listener.From, &jms.Message{Body: jms.Text("two pizzas")}, config.SendOptions()...); err != nil {
+		log.Fatal(err)
+	}
+
+	serving, stop := context.WithCancel(ctx)
+	defer stop()
+	err = conn.Serve(serving, listener.From, func(_ context.Context, _ *jms.Session, m *jms.Message) error {
+		fmt.Println(m.Body, "from", m.Destination())
+		stop()
+		return nil
+	}, listener.Options...)
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output: two pizzas from queue:orders
 }

@@ -58,6 +58,10 @@ var files = []struct{ text, env, connection, want string }{
 	{text: "spring.artemis.user=u\nspring.artemis.pasword=hunter2", want: "spring.artemis.pasword: an unknown option"},
 	{text: "spring.artemis.user=u\n#---\nspring.artemis.password=\\uhunter2", want: "near line 3"},
 	{text: "spring.artemis.mode=embedded", want: "embedded"},
+	{text: "spring.artemis.broker-url=tcp://h:1\nspring.artemis.embedded.enabled=true", want: "embedded"},
+	{text: "spring.artemis.mode=native\nspring.artemis.broker-url=${URL:}\nspring.artemis.embedded.enabled=true", want: "amqp://localhost:61616"},
+	{text: "spring.activemq.in-memory=true", want: "embedded"},
+	{text: "spring.activemq.broker-url=tcp://h:1\nspring.activemq.in-memory=true", want: "amqp://h:1"},
 	{text: "spring.artemis.user=u\nspring.config.import=vault://", want: "not followed"},
 	{text: "spring.activemq.broker-url=failover:(tcp://h:1)\nspring.activemq.send-timeout=5s\nspring.activemq.pool.enabled=true", want: "amqp://h:1?alwaysSyncSend=true"},
 	{text: "spring.activemq.broker-url=tcp://h?jms.userName=a\nspring.activemq.user=b", want: "contradicts"},
@@ -72,12 +76,17 @@ var files = []struct{ text, env, connection, want string }{
 	{text: "spring.rabbitmq.listener.simple.acknowledge-mode=none", want: "may be lost"},
 	{text: "spring.rabbitmq.addresses=amqp://u:1,hunter2@h", want: "comma"},
 	{text: "spring.rabbitmq.host=u:hunter2@h", want: "host name"},
+	{text: "spring.rabbitmq.addresses=amqp://h\nspring.rabbitmq.ssl.enabled=true", want: "turn TLS off"},
+	{text: "spring.rabbitmq.publisher-confirm-type=true", want: "one of none, simple, correlated"},
+	{text: "spring.rabbitmq.address-shuffle-mode=IN_ORDER\nspring.rabbitmq.template.retry.enabled=off\nspring.rabbitmq.listener.simple.batch-size=5", want: "rabbitmq://localhost"},
 	{text: "spring.rabbitmq.ssl.bundle=mq", want: "bundles"},
 
 	{text: "spring.kafka.bootstrap-servers[1]=b:2\nspring.kafka.bootstrap-servers[0]=a:1", want: "kafka://a:1,b:2"},
 	{text: "spring.kafka.consumer.group-id=g\nspring.kafka.consumer.auto-offset-reset=latest\nspring.kafka.producer.acks=all", want: "kafka://localhost:9092?group=g&start=latest"},
 	{text: scram + `username="u" password='hunter2';`, want: "kafka+tls://u@localhost:9092?sasl=SCRAM-SHA-512"},
 	{text: scram + `username="u" password="hunter2" tokenauth="true";`, want: "nothing else"},
+	{text: "spring.kafka.consumer.isolation-level=read-committed\nspring.kafka.listener.ack-count=5\nspring.kafka.template.transaction-id-prefix=t", want: "kafka://localhost:9092?transactionalIDPrefix=t"},
+	{text: "spring.kafka.retry.topic.enabled=true", want: "its own topic"},
 	{text: "spring.kafka.security.protocol=SASL_SSL", want: "Kerberos"},
 	{text: "spring.kafka.producer.security.protocol=SSL\nspring.kafka.consumer.security.protocol=PLAINTEXT", want: "contradicts"},
 
@@ -151,6 +160,12 @@ func TestProfileFilesOverrideInOrder(t *testing.T) {
 	expect(t, mustLoad(t, path, WithEnv([]string{"SPRING_PROFILES_ACTIVE=c"})), "rabbitmq://h:1")
 }
 
+func TestBothSyntaxesAreRead(t *testing.T) {
+	yml := write(t, "app.yml", "spring.rabbitmq: {host: h, port: 1}", "app.properties", "spring.rabbitmq.port=2\nspring.rabbitmq.ssl.enabled=true")
+	expect(t, mustLoad(t, yml), "rabbitmq+tls://h:2")
+	expect(t, mustLoad(t, filepath.Join(filepath.Dir(yml), "app.properties")), "rabbitmq+tls://h:2")
+}
+
 func TestJAASPassword(t *testing.T) {
 	c := mustLoad(t, write(t, "a.properties", scram+`password="a\\"b username='x';" username=u;`))
 	if o := driverOptions(t, c); o.User != "u" || o.Password != `a"b username='x';` {
@@ -221,6 +236,7 @@ func FuzzLoad(f *testing.F) {
 		}
 		path := filepath.Join(dir, fileName(text))
 		noError(t, os.WriteFile(path, []byte(text), 0o600))
+		defer os.Remove(path) // or it would be read beside the next
 		if c, err := Load(path, WithEnv(nil)); err == nil && (c.URL() == "") == (c.Err() == nil) {
 			t.Errorf("the URL is %q, and the refusal %v", c.URL(), c.Err())
 		}

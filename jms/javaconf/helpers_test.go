@@ -41,9 +41,9 @@ func write(t testing.TB, files ...string) string {
 	return filepath.Join(dir, files[0])
 }
 
-func mustLoad(t *testing.T, path string, opts ...Option) *Config {
+func mustLoad(t *testing.T, path string, opts ...LoadOption) *Config {
 	t.Helper()
-	c, err := Load(path, append([]Option{WithEnv(nil)}, opts...)...)
+	c, err := Load(path, append([]LoadOption{WithEnv(nil)}, opts...)...)
 	noError(t, err)
 	return c
 }

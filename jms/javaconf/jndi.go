@@ -30,7 +30,7 @@ func (t *translation) readJNDI(s *source, file document) error {
 		return errors.New("a JNDI file has no profiles")
 	}
 	class, _ := file.get(factoryKey)
-	d := contextFactories[class]
+	d := contextFactories[strings.TrimSpace(class)]
 	if d == nil {
 		return fmt.Errorf("%s must name the initial context factory of Qpid JMS, Artemis or ActiveMQ Classic, with no quotes", factoryKey)
 	}

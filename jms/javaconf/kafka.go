@@ -49,7 +49,7 @@ func (t *translation) readKafka() {
 		identification: ssl + "endpoint.identification.algorithm", protocols: ssl + "enabled.protocols", ciphers: ssl + "cipher.suites",
 	})
 	t.kafkaConsumer()
-	prefix := t.take(kafka + "transaction-id-prefix")
+	prefix := t.take(kafka+"transaction-id-prefix", kafka+"template.transaction-id-prefix")
 	if text, ok := prefix.text(); ok {
 		t.query.Set("transactionalIDPrefix", text)
 		prefix.apply("it begins the transactional ids")
@@ -141,21 +141,26 @@ var kafkaRules = []rule{
 	unsupported("Kafka Streams has no counterpart", kafka+"streams.*"),
 	unsupported(noJavaClasses, under(kafka, "interceptor.classes partitioner.class sasl.login.* sasl.client.*")),
 	only("false", "give the login in sasl.jaas.config", kafka+"jaas.enabled"),
+	only("false", "a failed message is redelivered from its own topic: see jms.WithRedelivery", kafka+"retry.topic.enabled"),
+	only("false", "polyjms never alters a topic that exists", kafka+"modify-topic-configs"),
 	only("single", "messages are handled one at a time", kafka+"listener.type"),
 	only("read_committed", "polyjms reads only committed records", kafka+"isolation-level"),
 	only("true", "polyjms creates the topics that are missing", under(kafka, "auto-create allow.auto.create.topics")),
 	met("every persistent send waits for all in-sync replicas", kafka+"acks"),
-	met("an offset is committed only once its message is acknowledged", under(kafka, "enable-auto-commit auto-commit-interval auto.commit.interval.ms listener.ack-mode")),
+	met("an offset is committed only once its message is acknowledged", under(kafka, `enable-auto-commit auto-commit-interval
+		auto.commit.interval.ms listener.ack-mode listener.ack-count listener.ack-time listener.async-acks`)),
+	met("a session that is not transacted sends outside transactions", kafka+"template.allow-non-transactional"),
+	harmless("they count only with retry.topic.enabled=true", kafka+"retry.topic.*"),
 	met("a send that may have been stored is reported as in doubt, and never stored twice", under(kafka, "retries enable.idempotence")),
 	met(noJavaObjects, kafka+"spring.json.trusted.packages"),
 	harmless("your code encodes and decodes bodies; a record's key is Message.GroupID",
 		under(kafka, "key-serializer value-serializer key-deserializer value-deserializer spring.json.* spring.deserializer.*")),
 	harmless("it only labels the Java client in the broker's logs and quotas", under(kafka, "client-id listener.client-id")),
-	harmless(byContext, under(kafka, "request.timeout.ms delivery.timeout.ms max.block.ms default.api.timeout.ms operation-timeout close-timeout")),
+	harmless(byContext, under(kafka, "request.timeout.ms delivery.timeout.ms max.block.ms default.api.timeout.ms operation-timeout close-timeout template.close-timeout")),
 	harmless(javaTuning, under(kafka, `batch-size buffer-memory compression-type linger.ms max.request.size max.in.flight.requests.per.connection
 		fetch.* max.partition.fetch.bytes max-poll-records max-poll-interval max.poll.interval.ms heartbeat-interval heartbeat.interval.ms
 		retry.backoff.* reconnect.backoff.* metadata.max.age.ms connections.max.idle.ms send.buffer.bytes receive.buffer.bytes metrics.*
 		client.dns.lookup fail-fast listener.auto-startup listener.poll-timeout listener.idle.* listener.monitor-interval
 		listener.no-poll-threshold listener.log-container-config listener.missing-topics-fatal listener.observation-enabled
-		template.observation-enabled`)),
+		listener.immediate-stop listener.change-consumer-thread-name listener.auth-exception-retry-interval template.observation-enabled`)),
 }

@@ -80,21 +80,23 @@ func (s *source) springExpander(all *settings) *expander {
 }
 
 // merge lays over each other the documents that hold for the active profiles, those
-// of the profiles' own files, and the environment.
-func (s *source) merge(documents []document) (*settings, []string, error) {
-	profiles, err := s.activeProfiles(documents)
-	if err != nil {
+// of the file in Spring's other syntaxes and of the profiles' own files, and the environment.
+func (s *source) merge(documents []document) (_ *settings, profiles []string, err error) {
+	stem := strings.TrimSuffix(s.path, filepath.Ext(s.path))
+	if slices.Contains(springExtensions, filepath.Ext(s.path)) {
+		if documents, err = readEverySyntax(stem); err != nil {
+			return nil, nil, err
+		}
+	}
+	if profiles, err = s.activeProfiles(documents); err != nil {
 		return nil, nil, err
 	}
-	stem := strings.TrimSuffix(s.path, filepath.Ext(s.path))
 	for _, profile := range profiles {
-		for _, ext := range []string{".yaml", ".yml", ".properties"} {
-			more, err := readDocuments(stem + "-" + profile + ext)
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return nil, nil, err
-			}
-			documents = append(documents, more...)
+		more, err := readEverySyntax(stem + "-" + profile)
+		if err != nil {
+			return nil, nil, err
 		}
+		documents = append(documents, more...)
 	}
 	all := new(settings)
 	for _, d := range documents {
@@ -107,6 +109,20 @@ func (s *source) merge(documents []document) (*settings, []string, error) {
 		}
 	}
 	return all.overlay(s.springEnv()), profiles, nil
+}
+
+// springExtensions are in Spring's order: the last wins.
+var springExtensions = []string{".yaml", ".yml", ".properties"}
+
+func readEverySyntax(stem string) (documents []document, err error) {
+	for _, ext := range springExtensions {
+		more, err := readDocuments(stem + ext)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		documents = append(documents, more...)
+	}
+	return documents, nil
 }
 
 var profileName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.+@-]*$`)
@@ -148,65 +164,4 @@ func (s *source) activeProfiles(documents []document) (profiles []string, err er
 		activate([]string{"default"})
 	}
 	return profiles, err
-}
-
-var profileToken = regexp.MustCompile(`[!&|(),]|[^!&|(),\s]+`)
-
-// matchProfiles evaluates an expression such as "prod & (eu | us)". A comma means or.
-func matchProfiles(expression string, active []string) (bool, error) {
-	p := profileParser{tokens: profileToken.FindAllString(expression, -1), active: active}
-	if len(p.tokens) == 0 {
-		return true, nil
-	}
-	holds := p.either()
-	if p.malformed || len(p.tokens) > 0 {
-		return false, errors.New("the expression in spring.config.activate.on-profile is malformed")
-	}
-	return holds, nil
-}
-
-type profileParser struct {
-	tokens, active []string
-	malformed      bool
-}
-
-func (p *profileParser) accept(token string) bool {
-	if len(p.tokens) == 0 || p.tokens[0] != token {
-		return false
-	}
-	p.tokens = p.tokens[1:]
-	return true
-}
-
-func (p *profileParser) either() bool {
-	holds := p.both()
-	for p.accept("|") || p.accept(",") {
-		holds = p.both() || holds
-	}
-	return holds
-}
-
-func (p *profileParser) both() bool {
-	holds := p.operand()
-	for p.accept("&") {
-		holds = p.operand() && holds
-	}
-	return holds
-}
-
-func (p *profileParser) operand() bool {
-	switch {
-	case p.accept("!"):
-		return !p.operand()
-	case p.accept("("):
-		holds := p.either()
-		p.malformed = !p.accept(")") || p.malformed
-		return holds
-	case len(p.tokens) == 0 || !profileName.MatchString(p.tokens[0]):
-		p.malformed = true
-		return false
-	}
-	name := p.tokens[0]
-	p.tokens = p.tokens[1:]
-	return slices.Contains(p.active, name)
 }

@@ -40,7 +40,7 @@ func (t *translation) readRabbitMQ() {
 	t.clientID()
 
 	shuffle := t.take(rabbit + "address-shuffle-mode")
-	t.shuffle(strings.EqualFold(shuffle.secret(), "random"), shuffle)
+	t.shuffle(shuffle.oneOf("none", "random", "inorder") == "random", shuffle)
 	t.connectTimeout(rabbit + "connection-timeout")
 	heartbeat := t.take(rabbit + "requested-heartbeat")
 	if d, ok := heartbeat.duration(time.Second); ok {
@@ -48,11 +48,15 @@ func (t *translation) readRabbitMQ() {
 	}
 	confirms := t.take(rabbit + "publisher-confirm-type")
 	if confirms != nil {
-		t.sendMode(!strings.EqualFold(confirms.value, "none"), false, confirms)
+		t.sendMode(confirms.oneOf("none", "simple", "correlated") != "none", false, confirms)
 	}
 
 	const ssl = rabbit + "ssl."
-	t.switchTLS(t.take(ssl + "enabled"))
+	enabled := t.take(ssl + "enabled")
+	if enabled.means("true") && strings.HasPrefix(strings.TrimSpace(addresses.secret()), "amqp://") {
+		enabled.refuse("Spring lets the amqp:// of the first address turn TLS off: write amqps://, or leave this out")
+	}
+	t.switchTLS(enabled)
 	t.readTLS(tlsNames{
 		keyStore: ssl + "key-store", keyStorePassword: ssl + "key-store-password",
 		trustStore: ssl + "trust-store", trustStorePassword: ssl + "trust-store-password", types: ssl + "key-store-type " + ssl + "trust-store-type",
@@ -151,6 +155,8 @@ func (t *translation) rabbitListener() {
 		harmless("a listener starts when you call Conn.Serve", own+"auto-startup"),
 		harmless("a missing queue is created", own+"missing-queues-fatal"),
 		harmless(javaTuning, own+"idle-event-interval "+own+"observation-enabled "+own+"force-stop "+own+"retry.stateless"),
+		harmless("messages are handled and acknowledged one at a time", own+"batch-size"),
+		only("false", "a batch of Spring's BatchingRabbitTemplate arrives as one message", own+"de-batching-enabled"),
 		only("false", "messages are handled one at a time", own+"consumer-batch-enabled"),
 	})
 }
@@ -177,6 +183,9 @@ func (t *translation) rabbitRetries(own string) {
 		return
 	}
 	deliveries, first, most, factor := 3, time.Second, 10*time.Second, 1.0
+	if attempts == nil && retries == nil {
+		t.differs("Spring Boot 4 tries a message 4 times by default; polyjms, like the versions before, 3 times.")
+	}
 	if n, ok := retries.number(0); ok {
 		deliveries = n + 1
 	}
@@ -208,6 +217,8 @@ var rabbitRules = []rule{
 	only("true", "polyjms creates the queues that are missing", rabbit+"dynamic"),
 	met("a send to a queue is never dropped as unroutable", rabbit+"publisher-returns "+rabbit+"template.mandatory"),
 	met(noJavaObjects, rabbit+"template.allowed-list-patterns"),
+	only("SunX509", "Java's key and trust managers cannot be chosen", rabbit+"ssl.key-store-algorithm "+rabbit+"ssl.trust-store-algorithm"),
+	harmless("each consumer names its queue", rabbit+"template.default-receive-queue"),
 	harmless("sends are not retried", rabbit+"template.retry.*"),
 	harmless(noPool, rabbit+"cache.*"),
 	harmless(byContext, rabbit+"channel-rpc-timeout "+rabbit+"template.receive-timeout "+rabbit+"template.reply-timeout"),

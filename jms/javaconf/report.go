@@ -1,8 +1,10 @@
 package javaconf
 
 import (
+	"errors"
 	"fmt"
-	"strings"
+
+	"github.com/hashicorp/go-multierror"
 
 	"github.com/polyjms/polyjms/jms"
 )
@@ -31,6 +33,7 @@ type Setting struct {
 	// Value is empty if the option is refused, or if it might hold a password.
 	Value string `json:"value,omitempty"`
 
+	// Status says whether the option takes effect.
 	Status Status `json:"status"`
 
 	// Note gives the effect of an applied option, and the reason for the others.
@@ -53,14 +56,18 @@ const (
 )
 
 func refusals(settings []Setting) error {
-	var reasons []string
+	var all *multierror.Error
 	for _, s := range settings {
 		if s.Status == Refused {
-			reasons = append(reasons, s.Name+": "+s.Note)
+			all = multierror.Append(all, errors.New(s.Name+": "+s.Note))
 		}
 	}
-	if reasons == nil {
+	if all == nil {
 		return nil
 	}
-	return fmt.Errorf("javaconf: %w: %s", jms.ErrNotSupported, strings.Join(reasons, "\n\t"))
+	var cause error = all
+	if all.Len() == 1 {
+		cause = all.Errors[0]
+	}
+	return fmt.Errorf("javaconf: %w: %w", jms.ErrNotSupported, cause)
 }

@@ -1,19 +1,16 @@
 package javaconf
 
 import (
-	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/polyjms/polyjms/jms"
 )
 
-// A translation turns the options on a sheet into a Config. This file has the
+// A translation turns the options on a sheet into a Config. Its methods have the
 // meanings that several Java clients share, each under its own names.
 type translation struct {
 	sheet
@@ -172,170 +169,3 @@ func (t *translation) prefetchPolicy() {
 		t.differs("Java fetches 1,000 messages of a queue ahead; polyjms adapts the number to the consumer's speed.")
 	}
 }
-
-// redeliveries reads a limit that, unlike ours, does not count the first delivery.
-func (t *translation) redeliveries(key string) bool {
-	e := t.take(key)
-	n, ok := e.number(-1)
-	if ok && n >= 0 {
-		n++
-	}
-	if ok {
-		t.maxDeliveries(n, e)
-	}
-	return ok
-}
-
-func (t *translation) maxDeliveries(n int, e *entry) {
-	t.redelivery.MaxDeliveries = n
-	t.query.Set("maxDeliveries", strconv.Itoa(n))
-	if e.apply("deliveries are limited to %d, the first included; then the message goes to the queue DLQ", n); n < 0 {
-		e.apply("polyjms redelivers without limit")
-	}
-}
-
-// redeliveryDelays sets the pause before the second redelivery, and its growth.
-func (t *translation) redeliveryDelays(second, most time.Duration, factor float64, from ...*entry) {
-	note := "the first redelivery comes at once; the later ones " + describePauses(second, most, factor)
-	t.redelivery.Delay, t.redelivery.MaxDelay, t.redelivery.Multiplier = second, most, factor
-	if second <= 0 {
-		t.redelivery.Delay, note = -1, "redeliveries come at once"
-	}
-	for _, e := range from {
-		e.apply("%s", note)
-	}
-}
-
-func describePauses(first, most time.Duration, factor float64) string {
-	switch {
-	case factor == 1 || first >= most:
-		return fmt.Sprintf("wait %v each", first)
-	case most >= forever:
-		return fmt.Sprintf("wait %v, growing %v times without limit", first, factor)
-	}
-	return fmt.Sprintf("wait %v, growing %v times up to %v", first, factor, most)
-}
-
-func grow(d time.Duration, factor float64) time.Duration {
-	return time.Duration(min(float64(d)*factor, float64(forever)))
-}
-
-// A backOff is a Java client's names and defaults for reconnection.
-type backOff struct {
-	attempts, delay, maxDelay, multiplier, exponential string
-
-	first, most time.Duration
-	factor      float64
-}
-
-func (t *translation) reconnection(b backOff) {
-	attempts := t.take(b.attempts)
-	switch n, ok := attempts.number(-1); {
-	case !ok && !t.failover:
-		t.differs("Java does not restore a lost connection with this URL; polyjms does, without limit.")
-	case n < 0:
-		attempts.apply("a lost connection is restored, however many attempts that takes")
-	case ok && n == 0:
-		t.reconnect.MaxAttempts = -1
-		t.query.Set("reconnect", "false")
-		attempts.apply("a lost connection is not restored")
-	case ok:
-		t.reconnect.MaxAttempts = n
-		t.query.Set("reconnectAttempts", strconv.Itoa(n))
-		attempts.apply("attempts after each loss are limited to %d, each trying every host", n)
-	}
-	if t.failover {
-		t.differs("Java also retries the first connection; Dial tries each host once, and then fails.")
-		t.differs("Java repeats a send that a lost connection cut off; polyjms gives ErrInDoubt, and leaves that choice to you.")
-	}
-
-	delay, maxDelay, multiplier, exponential := t.take(b.delay), t.take(b.maxDelay), t.take(b.multiplier), t.take(b.exponential)
-	if cmp.Or(delay, maxDelay, multiplier, exponential) == nil {
-		if t.failover || attempts != nil && t.reconnect.MaxAttempts >= 0 {
-			t.differs("Java's attempts to reconnect %s; those of polyjms wait 50ms, growing 2 times up to 5s.", describePauses(b.first, b.most, b.factor))
-		}
-		return
-	}
-	// These options only make sense together, so the absent ones have Java's defaults.
-	if d, ok := delay.millis(); ok {
-		b.first = max(d, time.Millisecond)
-	}
-	if d, ok := maxDelay.millis(); ok {
-		b.most = d
-	}
-	if f, ok := multiplier.factor(); ok {
-		b.factor = f
-	}
-	if on, ok := exponential.flag(); ok && !on {
-		b.factor = 1
-	}
-	t.reconnect.Delay, t.reconnect.MaxDelay, t.reconnect.Multiplier = b.first, max(b.first, b.most), b.factor
-	for _, e := range []*entry{delay, maxDelay, multiplier, exponential} {
-		e.apply("attempts to reconnect %s, less up to half at random", describePauses(b.first, b.most, b.factor))
-	}
-}
-
-// randomize reports whether the option was given.
-func (t *translation) randomize(key string) bool {
-	e := t.take(key)
-	on, ok := e.flag()
-	t.shuffle(on, e)
-	return ok
-}
-
-func (t *translation) shuffle(on bool, e *entry) {
-	if e.apply("the hosts are tried in the order given"); on {
-		rand.Shuffle(len(t.hosts), func(i, j int) { t.hosts[i], t.hosts[j] = t.hosts[j], t.hosts[i] })
-		e.apply("the hosts are shuffled once, as the configuration is read")
-	}
-}
-
-// connectTimeout reads the first of keys that is given. The others are limits on a part of the same wait.
-func (t *translation) connectTimeout(keys ...string) {
-	for _, key := range keys {
-		e := t.take(key)
-		switch d, ok := e.millis(); {
-		case !ok:
-		case t.reconnect.Timeout != 0:
-			e.ignore("polyjms has one timeout for connecting, which another option has set")
-		case d <= 0:
-			e.ignore("polyjms always limits an attempt to connect, by default to 30s")
-		default:
-			// Java's limit is for each host, and ours is shared among them.
-			t.reconnect.Timeout = grow(d, float64(max(len(t.hosts), 1)))
-			t.query.Set("connectTimeout", t.reconnect.Timeout.String())
-			e.apply("each host has at least %v to accept the connection and the login", d)
-		}
-	}
-}
-
-// silentBeats is after how many heartbeat intervals of silence the AMQP driver ends a connection.
-const silentBeats = 3
-
-func (t *translation) idleTimeout(key string) {
-	e := t.take(key)
-	if d, ok := e.millis(); ok {
-		t.heartbeat((d / silentBeats).Truncate(time.Millisecond), e)
-	}
-}
-
-func (t *translation) heartbeat(d time.Duration, e *entry) {
-	if d < time.Millisecond {
-		e.ignore("heartbeats cannot be turned off; their interval stays 10s")
-		return
-	}
-	t.query.Set("heartbeat", d.String())
-	e.apply("a heartbeat of %v; a broker that is silent for two or three of these counts as lost", d)
-}
-
-// Reasons that several dialects give.
-const (
-	javaTuning    = "it tunes the Java client's threads, buffers, sockets or logs"
-	byContext     = "the context of each call sets its deadline"
-	noPool        = "one connection serves all goroutines, so nothing is pooled or cached"
-	dialOnce      = "Dial tries each host once"
-	listedHosts   = "only the listed hosts are used, one at a time"
-	noJavaObjects = "Java objects are never deserialised"
-	noJavaClasses = "Java classes cannot be loaded: use a jms.DialOption"
-	safeAcks      = "Ack and Commit wait for the broker; with AutoAck only the last message may come again"
-)

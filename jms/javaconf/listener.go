@@ -1,0 +1,49 @@
+package javaconf
+
+import (
+	"errors"
+
+	"github.com/polyjms/polyjms/jms"
+)
+
+// A Listener holds the arguments for [jms.Conn.Serve] that match a listener of the Java service.
+type Listener struct {
+	// From is the queue or topic to serve.
+	From jms.Destination
+
+	// Options hold the concurrency, the subscription, and the destination's own options.
+	Options []jms.ServeOption
+
+	// AckMode is [jms.Transacted], as Serve always is, unless the configuration
+	// asks for another mode. For that, open a session and use [jms.Consumer.Listen].
+	AckMode jms.AckMode
+}
+
+// Listener returns the settings of a listener on a destination, which is named as
+// for [Config.Destination]. Subscription is needed, and used, only if
+// spring.jms.subscription-durable is set, which also makes the destination a topic.
+func (c *Config) Listener(destination, subscription string) (Listener, error) {
+	u := c.usage
+	prefetch := u.topicPrefetch
+	if u.durable { // which in Spring's listener container implies a topic
+		u.topics, prefetch = true, u.durablePrefetch
+	}
+	from, options, err := u.resolve(destination, prefetch)
+	if err != nil {
+		return Listener{}, err
+	}
+	if u.durable && from.IsTopic() {
+		if subscription == "" {
+			return Listener{}, errors.New("javaconf: a durable subscription needs its name, which in Spring is by default that of the listener's class and method")
+		}
+		options = append(options, jms.WithDurable(subscription))
+	}
+	l := Listener{From: from, AckMode: u.ackMode}
+	for _, o := range options {
+		l.Options = append(l.Options, o)
+	}
+	if u.workers > 1 && !from.IsTopic() {
+		l.Options = append(l.Options, jms.WithConcurrency(u.workers))
+	}
+	return l, nil
+}
