@@ -164,7 +164,11 @@ func (b *bencher) measure(ctx context.Context, e bench.Entrant, plan bench.Plan,
 
 // benchDial sets aside those of the URL's options that the jobs cannot work with.
 func benchDial(b broker, stderr *console) bench.Dial {
-	own := []jms.DialOption{jms.WithEvents(func(e jms.Event) { stderr.tell(e.String()) })}
+	own := []jms.DialOption{jms.WithEvents(func(e jms.Event) {
+		if e.Kind != jms.EventSendFailed { // Those come by the hundred, and the job's error tells of them.
+			stderr.tell(e.String())
+		}
+	})}
 	if b.option("alwaysSyncSend", "jms.alwaysSyncSend", "useAsyncSend", "jms.useAsyncSend") != "" {
 		stderr.tell("the URL's send mode is not used, as each job has its own")
 		own = append(own, jms.WithSendMode(jms.SendDefault))

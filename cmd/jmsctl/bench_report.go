@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/polyjms/polyjms/internal/bench"
-	"github.com/polyjms/polyjms/jms/driver"
+	"github.com/polyjms/polyjms/jms"
 )
 
 func printBenchJSON(w io.Writer, r bench.Result) error {
@@ -20,7 +20,7 @@ func printBenchJSON(w io.Writer, r bench.Result) error {
 	return err
 }
 
-func printBenchTable(w io.Writer, broker driver.Info, results []bench.Result) error {
+func printBenchTable(w io.Writer, broker jms.Info, results []bench.Result) error {
 	var out strings.Builder
 	row := func(cells ...any) { fmt.Fprintf(&out, "%-15s %10s %12s %9s %9s %9s\n", cells...) }
 	fmt.Fprintf(&out, "%s, bodies of %s bytes\n\n", escape(strings.TrimSpace(broker.Product+" "+broker.Version)), humanize.Comma(int64(results[0].Size)))

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/polyjms/polyjms/jms"
 	"github.com/polyjms/polyjms/jms/bridge"
-	"github.com/polyjms/polyjms/jms/driver"
 )
 
 func printBridgeSummary(w io.Writer, routes []bridge.Status, took time.Duration, unseen []string) error {
@@ -52,7 +52,7 @@ func printPlans(w io.Writer, plans []bridge.Plan) error {
 	return err
 }
 
-func printDifferences(out *strings.Builder, end, other string, list []driver.Difference) {
+func printDifferences(out *strings.Builder, end, other string, list []jms.Difference) {
 	if len(list) == 0 {
 		fmt.Fprintf(out, "\nThe %s declares no difference that the %s does not.\n", end, other)
 		return

@@ -108,12 +108,13 @@ func TestBridgeRefusesBadFiles(t *testing.T) {
 		ends:                   "nothing to move",
 		ends + "rutes: []\n":   `line 3: unknown key "rutes"`,
 		ends + "to: mem://c\n": "already defined",
-		ends + "routes:\n- from: queue:a\n  selecter: x\n": `line 5: unknown key "selecter"`,
-		ends + "routes:\n- from: orders\n":                 "route 1: its source must be queue:NAME",
-		ends + "routes:\n- from: mem://u:s3cret@a\n":       "not a URL",
-		ends + "routes:\n\t- from: queue:a\n":              "line 4",
-		ends + "---\nroutes:\n- from: queue:a\n":           "one YAML document",
-		"routes: mem://u:s3cret@a\n":                       "line 1",
+		ends + "routes:\n- from: queue:a\n  selecter: x\n":                      `line 5: unknown key "selecter"`,
+		ends + "routes:\n- from: orders\n":                                      "route 1: its source must be queue:NAME",
+		ends + "routes:\n- from: mem://u:s3cret@a\n":                            "not a URL",
+		ends + "routes:\n- from: topic:a\n  durable: # to do\n  selector: ''\n": "line 5 has no value",
+		ends + "routes:\n\t- from: queue:a\n":                                   "line 4",
+		ends + "---\nroutes:\n- from: queue:a\n":                                "one YAML document",
+		"routes: mem://u:s3cret@a\n":                                            "line 1",
 	} {
 		o := jmsctl(t, "", "bridge", "--config", bridgeYAML(t, text)).want(t, exitUsage, want)
 		if strings.Contains(o.stderr, "s3cret") {

@@ -1,6 +1,9 @@
 package main
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 func TestSendRefusesWhatItWouldAlter(t *testing.T) {
 	p := newPeer(t)
@@ -17,4 +20,14 @@ func TestSendRefusesWhatItWouldAlter(t *testing.T) {
 	}
 	jmsctl(t, `{"text":"\ud83c\uDF55 \\ud83c","properties":{"n":1,"N":2,"text":3}}`, "send", p.url, "queue:q").want(t, 0)
 	p.wantLeft("q", `🍕 \ud83c`)
+}
+
+func TestTimesAsOtherToolsWriteThem(t *testing.T) {
+	for _, text := range []string{"2036-01-31T12:00:00.005Z", "2036-01-31 13:00:00.005+01:00", "2036-01-31T11:00:00.005-0100"} {
+		m, err := decodeMessage([]byte(`{"expiration":"` + text + `"}`))
+		if noError(t, err); !m.Expiration().Equal(time.Date(2036, 1, 31, 12, 0, 0, 5e6, time.UTC)) {
+			t.Errorf("%s gives %v", text, m.Expiration())
+		}
+	}
+	jmsctl(t, `{"expiration":"2036-01-31 12:00:00"}`, "send", "mem://", "queue:q").want(t, exitFailure, "is not a time")
 }

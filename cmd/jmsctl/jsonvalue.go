@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -145,8 +146,12 @@ func (t *jsonTime) MarshalJSON() ([]byte, error) {
 func (t *jsonTime) UnmarshalJSON(data []byte) error {
 	ms, err := strconv.ParseInt(string(data), 10, 64)
 	if err != nil {
-		var parsed time.Time
-		if parsed.UnmarshalJSON(data) != nil {
+		text := strings.Replace(string(data), " ", "T", 1)
+		parsed, err := time.Parse(`"`+time.RFC3339+`"`, text)
+		if err != nil { // Java's SimpleDateFormat writes +0100
+			parsed, err = time.Parse(`"2006-01-02T15:04:05Z0700"`, text)
+		}
+		if err != nil {
 			return fmt.Errorf(`%.40s is not a time such as "2026-01-31T12:00:00Z"`, data)
 		}
 		ms = parsed.UnixMilli()

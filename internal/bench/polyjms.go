@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -58,6 +59,9 @@ func (dial Dial) session(ctx context.Context, mode jms.AckMode, f func(*jms.Conn
 	if err == nil {
 		err = f(conn, s)
 	}
+	// Also after an interrupt, so that no send is under way when its queue is removed.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+	defer cancel()
 	return errors.Join(err, conn.Close(ctx))
 }
 
