@@ -38,7 +38,8 @@ type Bridge struct {
 	failures []error
 }
 
-// New checks c and returns a bridge from source to target. It does no I/O.
+// New checks c and returns a bridge from source to target. It does no I/O. The two
+// may be one connection, to move messages within a broker.
 //
 // The connections stay the caller's, to close after the bridge has stopped. They
 // must not be stopped, and should reconnect without limit, as they do by default:

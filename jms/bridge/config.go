@@ -22,6 +22,7 @@ const (
 
 // Config says what a bridge moves. Only Routes is required.
 type Config struct {
+	// Routes run side by side, each in its own order.
 	Routes []Route
 
 	// Park is the queue for messages that the far side refuses. It is on the
@@ -29,7 +30,7 @@ type Config struct {
 	// get [jms.PropDeadLetterOrigin] and [jms.PropDeadLetterReason], and no expiry.
 	Park jms.Destination
 
-	// Batch is the most messages that a route sends before it acknowledges them,
+	// Batch is the most messages that a route has sent and not yet acknowledged,
 	// and so the most that one failure repeats. The default is 1,000, and the
 	// limit 10,000.
 	Batch int
@@ -66,11 +67,15 @@ type Route struct {
 	// To take over an application's subscription, give its Selector, Shared and
 	// NoLocal exactly: a broker discards the backlog of a subscription that is
 	// opened with another topic, selector or no-local setting.
-	Durable         string
+	Durable string
+
+	// Shared and NoLocal describe the subscription that Durable names, as
+	// [jms.WithSharedDurable] and [jms.WithNoLocal] do.
 	Shared, NoLocal bool
 
 	// TwoWay also carries the topic To back to the topic From. Neither direction
-	// takes what this bridge has published, so nothing loops. If Durable is set,
+	// takes what the bridge's connections have published, so nothing loops, and
+	// what an application publishes on those same connections does not cross. If Durable is set,
 	// both connections need a client id, and the subscription on each has that
 	// name followed by "-two-way".
 	TwoWay bool

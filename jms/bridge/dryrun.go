@@ -4,16 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/polyjms/polyjms/jms"
-	"github.com/polyjms/polyjms/jms/driver"
 )
 
 // A Plan is what a dry run found out about one direction of a route.
 type Plan struct {
+	// From is where this direction would read, and To where it would send.
 	From, To jms.Destination
 
 	// Back marks the second direction of a two-way route: From is on the target.
@@ -28,7 +26,7 @@ type Plan struct {
 	Notes []string
 
 	// Differences are those that the far broker declares and the near one does not.
-	Differences []driver.Difference
+	Differences []jms.Difference
 }
 
 // DryRun returns a plan for each entry of [Bridge.Status]. It only browses the
@@ -74,8 +72,8 @@ func (p *Plan) note(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
 }
 
-func declares(info driver.Info, row string) bool {
-	return slices.ContainsFunc(info.Differences, func(d driver.Difference) bool { return d.Row == row })
+func declares(info jms.Info, row string) bool {
+	return slices.ContainsFunc(info.Differences, func(d jms.Difference) bool { return d.Row == row })
 }
 
 // survey browses the queue of l.
@@ -128,30 +126,4 @@ func (b *Bridge) survey(ctx context.Context, l *lane, plan *Plan) (err error) {
 		plan.note("This broker's count includes messages that consumers hold, and stops at its page size for browsers.")
 	}
 	return nil
-}
-
-// unseen says what a drain that has ended could not see.
-func (b *Bridge) unseen() []string {
-	list := []string{
-		"Delayed messages that are not yet due.",
-		"Messages that other consumers hold unacknowledged, including those of a killed bridge that the broker has not yet given up on.",
-		"Sends in open transactions, and whatever producers send from now on.",
-	}
-	for _, l := range b.lanes {
-		if l.route.Selector != "" {
-			list = append(list, fmt.Sprintf("Messages of %s that do not match %s.", l.route.From, l.route.Selector))
-		}
-		if l.route.From.IsTopic() && l.route.Durable == "" {
-			list = append(list, fmt.Sprintf("What was published to %s before the bridge started, as the route has no durable subscription.", l.route.From))
-		}
-	}
-	byName := func(a, b jms.Destination) int { return strings.Compare(a.Name(), b.Name()) }
-	for _, proxy := range slices.SortedFunc(maps.Keys(b.relays.unanswered), byName) {
-		fate := fmt.Sprintf("They will wait in %s on the far side until a bridge relays them.", proxy)
-		if proxy.IsZero() {
-			fate = "The requests came from temporary destinations, which they can no longer reach."
-		}
-		list = append(list, fmt.Sprintf("Replies that have not come: %d. %s", b.relays.unanswered[proxy], fate))
-	}
-	return list
 }

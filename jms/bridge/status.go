@@ -8,6 +8,7 @@ import (
 
 // Status is how far one direction of a route has come.
 type Status struct {
+	// From is where this direction reads, and To where it sends.
 	From, To jms.Destination
 
 	// Back marks the second direction of a two-way route: From is on the target.
@@ -30,6 +31,7 @@ type Status struct {
 }
 
 // Status reports on the routes in their order, with two entries for a two-way one.
+// It may be called at any time, also after the bridge has stopped.
 func (b *Bridge) Status() []Status {
 	list := make([]Status, len(b.lanes))
 	for i, l := range b.lanes {

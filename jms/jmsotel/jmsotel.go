@@ -60,7 +60,8 @@ func (c Config) propagator() propagation.TextMapPropagator {
 	return c.Propagator
 }
 
-// Extract returns ctx with the trace context that m carries, if it has one.
+// Extract returns ctx with the trace context that m carries, if it has one. It is
+// for messages from a receive: a handler's context has that already.
 func (c Config) Extract(ctx context.Context, m *jms.Message) context.Context {
 	return c.propagator().Extract(ctx, carrier{m})
 }

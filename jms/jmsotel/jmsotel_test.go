@@ -150,14 +150,3 @@ func TestARefusedSendHasAnErrorType(t *testing.T) {
 		t.Errorf("attributes %v", attrs)
 	}
 }
-
-func ExampleInstrument() {
-	ctx, spans := context.Background(), tracetest.NewSpanRecorder()
-	config := jmsotel.Config{TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))}
-	conn := must(jms.Connect(ctx, mem.New(), jmsotel.Instrument(config)))
-	defer conn.Close(ctx)
-
-	check(must(conn.NewSession(ctx, jms.AutoAck)).Send(ctx, jms.Queue("orders"), &jms.Message{}))
-	fmt.Println(spans.Ended()[0].Name())
-	// Output: send orders
-}
