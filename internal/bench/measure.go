@@ -70,7 +70,14 @@ func Measure(ctx context.Context, e Entrant, p Plan) (res Result, err error) {
 	}
 	roundUp := func(n int) int { return (max(n, 1) + unit - 1) / unit * unit }
 	name := cmp.Or(p.Queue, NewQueueName())
-	r := newRound(name, name+"-other", p.Size, roundUp(p.Count/10), roundUp(p.Count))
+	warm, tail := roundUp(p.Count/10), 0
+	if p.Job == ConsumeDupsOK || p.Job == MoveTx {
+		// A full window at both ends, so that what is fetched before the clock starts
+		// is made up for by what is fetched before it stops.
+		tail = roundUp(min(p.Count, 1000, 16<<20/p.Size))
+		warm = max(warm, tail)
+	}
+	r := newRound(name, name+"-other", p.Size, warm, roundUp(p.Count), tail)
 
 	queues := []string{r.Queue}
 	if p.Job == MoveTx || p.Job == RequestReply {

@@ -21,8 +21,8 @@ type Round struct {
 	Queue, Other string
 	// Size is the bytes in a body.
 	Size int
-	// Warm messages come before the clock starts, and Count after.
-	Warm, Count int
+	// Warm messages come before the clock starts, Count while it runs, and Tail after.
+	Warm, Count, Tail int
 
 	bodies    []byte // consecutive numbers, so that the bodies overlap and differ
 	made      atomic.Int64
@@ -41,9 +41,9 @@ type Cost struct {
 	Allocs       int64         // negative if unknown
 }
 
-func newRound(queue, other string, size, warm, count int) *Round {
-	total := warm + count
-	r := &Round{Queue: queue, Other: other, Size: size, Warm: warm, Count: count, seen: make([]atomic.Bool, total)}
+func newRound(queue, other string, size, warm, count, tail int) *Round {
+	total := warm + count + tail
+	r := &Round{Queue: queue, Other: other, Size: size, Warm: warm, Count: count, Tail: tail, seen: make([]atomic.Bool, total)}
 	for i := uint64(0); len(r.bodies) < MinSize*total+size; i++ {
 		r.bodies = binary.BigEndian.AppendUint64(r.bodies, i)
 	}
@@ -89,8 +89,8 @@ func (r *Round) whole(err error) error {
 	return err
 }
 
-// Time calls work for the Warm messages, and then against the clock for the Count
-// others. Work returns when it is done with n messages: when the broker has the
+// Time calls work for the Warm messages, then against the clock for Count, and then
+// for any Tail. Work returns when it is done with n messages: when the broker has the
 // ones sent, and has committed those of a transaction. For MoveTx, n is a multiple
 // of TxSize.
 func (r *Round) Time(work func(n int) error) error {
@@ -114,7 +114,10 @@ func (r *Round) Time(work func(n int) error) error {
 	}
 	runtime.ReadMemStats(&after)
 	r.cost.Allocs = int64(after.Mallocs - before.Mallocs)
-	return nil
+	if r.timing = false; r.Tail == 0 {
+		return nil
+	}
+	return work(r.Tail)
 }
 
 // Report takes the place of Time for a client in another process.
