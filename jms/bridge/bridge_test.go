@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -195,6 +196,57 @@ func TestOrderSurvivesLostConnections(t *testing.T) {
 				r.src.has(orders)
 				r.src.has(parked)
 			})
+		})
+	}
+}
+
+// Each seed mixes refusals, a full target, cuts of both connections and restarts.
+func TestNoMixOfFaultsLosesAMessage(t *testing.T) {
+	for seed := range uint64(20) {
+		withRig(t, func(r *rig) {
+			random, all := rand.New(rand.NewPCG(seed, 0)), numbers(300)
+			r.src.put(orders, all...)
+			config := bridge.Config{Routes: []bridge.Route{{From: orders}}, Batch: 1 + random.IntN(40)}
+			var interrupt context.CancelFunc
+			refused := func(s string) bool { return strings.HasSuffix(s, "77") }
+			faults := 0
+			r.dst.setRefuse(func(m *driver.Message) error {
+				if refused(m.Body.Text) {
+					return jms.ErrFormat
+				}
+				if faults == 25 || random.IntN(15) > 0 {
+					return nil
+				}
+				switch faults++; random.IntN(4) {
+				case 0:
+					r.src.link.Cut()
+				case 1:
+					r.dst.link.Cut()
+					return errors.Join(jms.ErrInDoubt, jms.ErrConnectionLost)
+				case 2:
+					interrupt()
+				default:
+					return errFull
+				}
+				return nil
+			})
+			for drained := false; !drained && r.ctx.Err() == nil; {
+				var ctx context.Context
+				ctx, interrupt = context.WithCancel(r.ctx)
+				b := r.build(config)
+				_, err := b.Drain(ctx)
+				drained = err == nil
+				interrupt()
+				_, _ = b.source.Close(r.ctx), b.target.Close(r.ctx) // They may fail with a cut.
+			}
+			got := slices.Sorted(slices.Values(firsts(r.dst.drain(r.dst.consume(orders)))))
+			if want := slices.Sorted(slices.Values(slices.DeleteFunc(all, refused))); !slices.Equal(got, want) {
+				r.Errorf("seed %d: %d of %d arrived", seed, len(got), len(want))
+			}
+			if got := firsts(r.src.drain(r.src.consume(parked))); !slices.Equal(got, []string{"77", "177", "277"}) {
+				r.Errorf("seed %d: parked %q", seed, got)
+			}
+			r.src.has(orders)
 		})
 	}
 }

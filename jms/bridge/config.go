@@ -12,7 +12,9 @@ import (
 )
 
 const (
-	defaultBatch = 1000
+	// defaultBatch leaves room for a connection's 1,024 unconfirmed sends while
+	// a thousand others are being acknowledged.
+	defaultBatch = 2000
 	maxBatch     = 10_000
 
 	// twoWaySuffix keeps a two-way route, whose subscriptions are no-local, from
@@ -31,7 +33,7 @@ type Config struct {
 	Park jms.Destination
 
 	// Batch is the most messages that a route has sent and not yet acknowledged,
-	// and so the most that one failure repeats. The default is 1,000, and the
+	// and so the most that one failure repeats. The default is 2,000, and the
 	// limit 10,000.
 	Batch int
 

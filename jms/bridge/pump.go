@@ -68,7 +68,7 @@ func (p *pump) openSource(ctx context.Context, opts ...jms.ConsumerOption) (err 
 	}
 	// The dead-letter queue gets only what the source's driver cannot decode.
 	policy := jms.RedeliveryPolicy{MaxDeliveries: -1, Delay: -1, DeadLetter: p.bridge.config.Park}
-	opts = append(opts, jms.WithPrefetch(2*p.limit), jms.WithConsumerRedelivery(policy))
+	opts = append(opts, jms.WithPrefetch(p.limit), jms.WithConsumerRedelivery(policy))
 	p.consumer, err = p.in.NewConsumer(ctx, p.from, opts...)
 	return err
 }
