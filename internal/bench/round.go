@@ -123,6 +123,10 @@ func (r *Round) Time(work func(n int) error) error {
 // Report takes the place of Time for a client in another process.
 func (r *Round) Report(c Cost) { r.cost = &c }
 
+// Checked takes the place of Got for a client in another process, which has made
+// the same checks of n messages.
+func (r *Round) Checked(n int) { r.got.Add(int64(n)) }
+
 // maxSamples keeps the reading of the clock from slowing a fast job.
 const maxSamples = 10_000
 

@@ -3,11 +3,48 @@ package artemis
 
 import (
 	"context"
+	"errors"
+	"net/url"
 
+	_ "github.com/polyjms/polyjms/drivers/amqp10" // for polyjms and the stage
 	"github.com/polyjms/polyjms/internal/bench"
+	"github.com/polyjms/polyjms/internal/interop/java/peer"
 )
+
+// fetchAhead returns how many messages of a size a consumer may fetch ahead.
+func fetchAhead(size int) int { return max(1, min(1000, 16<<20/size)) }
 
 // Entrants calls run with the entrants for the broker at url, polyjms first.
 func Entrants(_ context.Context, url string, run func([]bench.Entrant) error) error {
-	return run([]bench.Entrant{bench.Polyjms(bench.URL(url))})
+	return entrants(url, true, run)
+}
+
+func entrants(brokerURL string, warmUp bool, run func([]bench.Entrant) error) error {
+	broker, err := url.Parse(brokerURL)
+	if err != nil {
+		return errors.New("the URL of Artemis does not parse") // the error would show the password
+	}
+	raw := goAMQP{broker}
+	us := bench.Polyjms(bench.URL(brokerURL))
+	us.Stage.Fill, us.Stage.Drain = raw.sendPipelined, raw.consume
+
+	core := newJava(peer.Core, broker, coreOptions, warmUp)
+	defer core.client.Stop()
+	// The broker would have to convert AMQP messages for a Core consumer, so Core gets its own.
+	core.stage = us.Stage
+	core.stage.Fill = core.cold(bench.SendPipelined)
+	qpid := newJava(peer.Qpid, broker, qpidOptions, warmUp)
+	defer qpid.client.Stop()
+	qpid.stage = us.Stage
+
+	coreJobs := core.jobs(bench.SendSync, bench.SendPipelined, bench.SendTransient, bench.ConsumeAuto, bench.ConsumeDupsOK, bench.RequestReply)
+	qpidJobs := qpid.jobs(bench.SendPipelined, bench.SendTransient, bench.ConsumeDupsOK, bench.MoveTx, bench.RequestReply)
+	return run([]bench.Entrant{
+		us,
+		{Name: "raw", Stage: us.Stage, Jobs: raw.jobs()},
+		{Name: "raw", Stage: core.stage, Jobs: core.jobs(bench.MoveTx)}, // go-amqp has no transactions
+		{Name: "raw-unconfirmed", Stage: us.Stage, Jobs: map[bench.Job]bench.Func{bench.ConsumeAuto: raw.consume}},
+		{Name: "java", Stage: core.stage, Jobs: coreJobs},
+		{Name: "java-qpid", Stage: qpid.stage, Jobs: qpidJobs},
+	})
 }

@@ -25,7 +25,7 @@ func Connect(t testing.TB, client *Client, brokerURL, clientID string) *Conn {
 		t.Fatal("the broker's URL does not parse") // the error would show the password
 	}
 	password, _ := u.User.Password()
-	f := url.Values{"url": {client.scheme + "://" + u.Host}, "user": {u.User.Username()}, "password": {password}}
+	f := url.Values{"url": {client.URL(u.Host)}, "user": {u.User.Username()}, "password": {password}}
 	setIfAny(f, "clientID", clientID)
 	c := &Conn{t: t, client: client}
 	c.handle = c.do("connect", f).Get("handle")
@@ -37,7 +37,7 @@ func (c *Conn) do(command string, f url.Values) url.Values {
 	c.t.Helper()
 	f.Set("do", command)
 	f.Set("conn", c.handle)
-	answer, err := c.client.call(f)
+	answer, err := c.client.Call(f)
 	if err != nil {
 		c.t.Fatalf("%s: %s: %v", c.client.artifact, command, err)
 	}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -27,8 +28,23 @@ const (
 //go:embed Peer.java
 var source []byte
 
-// A Client is a Java client library.
+// A Program is one Java source file that uses nothing of a client library but the
+// JMS API. Its argument is the class of a ConnectionFactory. It answers each line
+// of input with one line; both are URL-encoded forms, and the key "error" is a failure.
+type Program struct {
+	Class   string
+	Source  []byte
+	Options []string // of the JVM
+}
+
+var puppet = Program{Class: "Peer", Source: source, Options: []string{
+	"-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-XX:+ExitOnOutOfMemoryError",
+	"-Dorg.apache.activemq.SERIALIZABLE_PACKAGES=java.lang,java.util",
+}}
+
+// A Client is a Java client library, with the program that uses it.
 type Client struct {
+	program                  Program
 	group, artifact, version string
 	factory                  string // the class of its ConnectionFactory
 	scheme                   string // of its URLs
@@ -41,17 +57,20 @@ type Client struct {
 var (
 	// Core is Artemis's own client, which speaks the Core protocol.
 	Core = &Client{
-		group: "org.apache.artemis", artifact: "artemis-jakarta-client", version: "2.57.0",
+		program: puppet,
+		group:   "org.apache.artemis", artifact: "artemis-jakarta-client", version: "2.57.0",
 		factory: "org.apache.activemq.artemis.jms.client.ActiveMQConnectionFactory", scheme: "tcp",
 	}
 	// OpenWire is ActiveMQ Classic's own client.
 	OpenWire = &Client{
-		group: "org.apache.activemq", artifact: "activemq-client", version: "6.3.3",
+		program: puppet,
+		group:   "org.apache.activemq", artifact: "activemq-client", version: "6.3.3",
 		factory: "org.apache.activemq.ActiveMQConnectionFactory", scheme: "tcp",
 	}
 	// Qpid is Qpid JMS, which speaks AMQP 1.0.
 	Qpid = &Client{
-		group: "org.apache.qpid", artifact: "qpid-jms-client", version: "2.10.0",
+		program: puppet,
+		group:   "org.apache.qpid", artifact: "qpid-jms-client", version: "2.10.0",
 		factory: "org.apache.qpid.jms.JmsConnectionFactory", scheme: "amqp",
 	}
 )
@@ -60,13 +79,26 @@ var (
 // end just after the test binary.
 func Stop() {
 	for _, c := range []*Client{Core, OpenWire, Qpid} {
-		c.mu.Lock()
-		c.stop()
-		c.mu.Unlock()
+		c.Stop()
 	}
 }
 
-// A jvm is a running Peer.java.
+// Running returns the same library with another program, in a JVM of its own.
+func (c *Client) Running(p Program) *Client {
+	return &Client{program: p, group: c.group, artifact: c.artifact, version: c.version, factory: c.factory, scheme: c.scheme}
+}
+
+// URL returns the library's URL for a host and port.
+func (c *Client) URL(host string) string { return c.scheme + "://" + host }
+
+// Stop ends the JVM, if there is one, and waits for it.
+func (c *Client) Stop() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stop()
+}
+
+// A jvm is a running [Program].
 type jvm struct {
 	cmd *exec.Cmd
 	in  io.Writer
@@ -74,8 +106,8 @@ type jvm struct {
 	log strings.Builder // its standard error, to be read only once it has ended
 }
 
-// call runs one command, starting the JVM if need be.
-func (c *Client) call(command url.Values) (url.Values, error) {
+// Call runs one command, starting the JVM if need be.
+func (c *Client) Call(command url.Values) (url.Values, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.jvm == nil {
@@ -115,15 +147,14 @@ func (c *Client) start() error {
 		return err
 	}
 	jars := filepath.Join(lib, "*")
-	classes, err := compile(ctx, java, lib)
+	classes, err := c.program.compile(ctx, java, lib)
 	if err != nil {
 		return err
 	}
-	j := &jvm{cmd: exec.Command(java,
-		"-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-XX:+ExitOnOutOfMemoryError",
+	j := &jvm{cmd: exec.Command(java, slices.Concat(c.program.Options, []string{
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-		"-Dorg.apache.activemq.SERIALIZABLE_PACKAGES=java.lang,java.util",
-		"-cp", classes+string(filepath.ListSeparator)+jars, "Peer", c.factory)}
+		"-cp", classes + string(filepath.ListSeparator) + jars, c.program.Class, c.factory,
+	})...)}
 	j.cmd.Stderr = &j.log
 	if j.in, err = j.cmd.StdinPipe(); err != nil {
 		return err
@@ -152,14 +183,13 @@ func (c *Client) stop() string {
 	return j.log.String()
 }
 
-// compile returns a folder in the cache with the classes of Peer.java. They
-// serve every client, as they use nothing from lib but the JMS API.
-func compile(ctx context.Context, java, lib string) (string, error) {
+// compile returns a folder in the cache with the program's classes, which serve every client.
+func (p Program) compile(ctx context.Context, java, lib string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
-	classes := filepath.Join(cache, "polyjms", fmt.Sprintf("java-peer-%.8x", sha256.Sum256(source)))
+	classes := filepath.Join(cache, "polyjms", fmt.Sprintf("java-peer-%.8x", sha256.Sum256(p.Source)))
 	if isDir(classes) {
 		return classes, nil
 	}
@@ -168,15 +198,15 @@ func compile(ctx context.Context, java, lib string) (string, error) {
 		return "", err
 	}
 	defer os.RemoveAll(work)
-	file := filepath.Join(work, "Peer.java")
-	if err := os.WriteFile(file, source, 0o644); err != nil {
+	file := filepath.Join(work, p.Class+".java")
+	if err := os.WriteFile(file, p.Source, 0o644); err != nil {
 		return "", err
 	}
 	// The compiler takes its class path from the java command that runs it.
 	javac := exec.CommandContext(ctx, java, "-XX:TieredStopAtLevel=1", "-cp", filepath.Join(lib, "*"),
 		"com.sun.tools.javac.Main", "--release", "17", "-proc:none", file)
 	if out, err := javac.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("compile Peer.java: %w\n%s", err, out)
+		return "", fmt.Errorf("compile %s.java: %w\n%s", p.Class, err, out)
 	}
 	// Another test binary may have got there first.
 	if err := os.Rename(work, classes); err != nil && !isDir(classes) {

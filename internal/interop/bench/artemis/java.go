@@ -1,0 +1,101 @@
+package artemis
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/polyjms/polyjms/internal/bench"
+	"github.com/polyjms/polyjms/internal/interop/java/peer"
+)
+
+//go:embed Bench.java
+var source []byte
+
+// warmUpTime is how long the last round takes of those that get a job compiled.
+const warmUpTime = time.Second
+
+// A java is Bench.java on one client library, in one JVM with default settings.
+type java struct {
+	client  *peer.Client
+	broker  *url.URL
+	options func(job bench.Job, size int) string // the query of the library's URL
+	warmUp  bool
+	stage   bench.Stage
+}
+
+func newJava(library *peer.Client, broker *url.URL, options func(bench.Job, int) string, warmUp bool) *java {
+	return &java{client: library.Running(peer.Program{Class: "Bench", Source: source}), broker: broker, options: options, warmUp: warmUp}
+}
+
+// coreOptions gives the windows in bytes, with an allowance for each message's headers.
+func coreOptions(job bench.Job, size int) string {
+	const headers = 200
+	options := fmt.Sprintf("consumerWindowSize=%d&dupsOKBatchSize=%d&producerWindowSize=%d",
+		fetchAhead(size)*(size+headers), bench.AckEvery*(size+headers), fetchAhead(size)*(size+headers))
+	switch job {
+	case bench.SendPipelined:
+		return options + "&confirmationWindowSize=1048576" // or else each send waits
+	case bench.ConsumeAuto:
+		return options + "&blockOnAcknowledge=true"
+	}
+	return options
+}
+
+func qpidOptions(_ bench.Job, size int) string {
+	return fmt.Sprintf("jms.prefetchPolicy.all=%d", fetchAhead(size))
+}
+
+// jobs returns jobs that begin their first round with some rounds to warm the JVM up.
+func (j *java) jobs(jobs ...bench.Job) map[bench.Job]bench.Func {
+	funcs := map[bench.Job]bench.Func{}
+	for _, job := range jobs {
+		cold := j.warmUp
+		funcs[job] = func(ctx context.Context, r *bench.Round) error {
+			if cold {
+				cold = false
+				if err := j.warm(ctx, bench.Plan{Job: job, Size: r.Size}); err != nil {
+					return fmt.Errorf("warm up: %w", err)
+				}
+			}
+			return j.cold(job)(ctx, r)
+		}
+	}
+	return funcs
+}
+
+func (j *java) warm(ctx context.Context, p bench.Plan) (err error) {
+	e := bench.Entrant{Name: "java", Stage: j.stage, Jobs: map[bench.Job]bench.Func{p.Job: j.cold(p.Job)}}
+	if p.Count, err = bench.Calibrate(ctx, e, p, warmUpTime); err == nil {
+		_, err = bench.Measure(ctx, e, p)
+	}
+	return err
+}
+
+// cold returns a job with no warming up.
+func (j *java) cold(job bench.Job) bench.Func {
+	return func(_ context.Context, r *bench.Round) error {
+		password, _ := j.broker.User.Password()
+		command := url.Values{
+			"url": {j.client.URL(j.broker.Host) + "?" + j.options(job, r.Size)}, "user": {j.broker.User.Username()}, "password": {password},
+			"job": {string(job)}, "queue": {r.Queue}, "other": {r.Other},
+		}
+		for key, n := range map[string]int{"size": r.Size, "warm": r.Warm, "count": r.Count, "inFlight": bench.InFlight, "txSize": bench.TxSize} {
+			command.Set(key, strconv.Itoa(n))
+		}
+		answer, err := j.client.Call(command)
+		if err != nil {
+			return err
+		}
+		cost, checked := bench.Cost{Allocs: -1}, 0
+		if _, err := fmt.Sscan(answer.Get("result"), &cost.Elapsed, &cost.CPU, &checked); err != nil {
+			return fmt.Errorf("the JVM answered %v: %w", answer, err)
+		}
+		r.Report(cost)
+		r.Checked(checked)
+		return nil
+	}
+}
