@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
 	"github.com/polyjms/polyjms/jms/driver"
@@ -26,9 +27,9 @@ type attempt struct {
 	txn     []byte
 }
 
-// Commit takes three round trips: to declare the transaction, to hear that the
-// broker has taken every send and acknowledgement into it, and to discharge it.
-// The second cannot be saved, as the brokers would commit what remains after
+// Commit takes two round trips: to hear that the broker has taken every send and
+// acknowledgement into the transaction, and to discharge it and declare the next.
+// The first cannot be saved, as the brokers would commit what remains after
 // refusing a send or ignoring the acknowledgement of a link that has ended.
 func (s *session) Commit(ctx context.Context, b driver.Batch) error {
 	if len(b.Sends) == 0 && len(b.Acks) == 0 {
@@ -88,7 +89,7 @@ func (a *attempt) prepare(ctx context.Context, acks []driver.Tag) (culprit *driv
 	if a.shares, err = a.session.shares(acks); err != nil {
 		return nil, err
 	}
-	if a.txn, err = a.coordinator.Declare(ctx); err != nil {
+	if a.txn, err = a.coordinator.Begin(ctx); err != nil {
 		return nil, a.conn.vital(ctx, err)
 	}
 	enlistments := make([]*adapter.Enlistment, len(a.shares))
@@ -110,28 +111,26 @@ func (a *attempt) prepare(ctx context.Context, acks []driver.Tag) (culprit *driv
 // sendAll waits for every outcome, also after a failure: a send that reached
 // Artemis after its transaction had ended would end the connection.
 func (a *attempt) sendAll(ctx context.Context) (culprit *driver.Message, err error) {
-	type outcome struct {
-		m   *driver.Message
-		err error
-	}
-	outcomes := make(chan outcome, len(a.sends))
-	started := 0
-	for _, m := range a.sends {
-		if err = a.senders[m.Destination].send(ctx, m, a.txn, func(err error) { outcomes <- outcome{m, err} }); err != nil {
+	all := &tally{complete: make(chan struct{})}
+	all.open.Store(1)
+	outcomes := make([]outcome, len(a.sends))
+	for i, m := range a.sends {
+		outcomes[i].tally = all
+		all.open.Add(1)
+		if err = a.senders[m.Destination].send(ctx, m, a.txn, &outcomes[i]); err != nil {
+			all.count()
 			culprit = m
 			break
 		}
-		started++
 	}
-	for range started {
-		select {
-		case o := <-outcomes:
-			if err == nil && o.err != nil {
-				culprit, err = o.m, o.err
-			}
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+	all.count()
+	select {
+	case <-all.complete:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if i := slices.IndexFunc(outcomes, func(o outcome) bool { return o.err != nil }); err == nil && i >= 0 {
+		culprit, err = a.sends[i], outcomes[i].err
 	}
 	if errors.Is(err, driver.ErrInDoubt) { // but not for long: it is rolled back
 		return nil, cmp.Or(a.conn.Err(), sendError(culprit, a.senders[culprit.Destination].failure()))
@@ -140,6 +139,29 @@ func (a *attempt) sendAll(ctx context.Context) (culprit *driver.Message, err err
 		return culprit, sendError(culprit, err)
 	}
 	return nil, nil
+}
+
+// A tally wakes a commit once, when all its sends have their outcomes.
+type tally struct {
+	open     atomic.Int64
+	complete chan struct{}
+}
+
+func (t *tally) count() {
+	if t.open.Add(-1) == 0 {
+		close(t.complete)
+	}
+}
+
+// An outcome is the [driver.Receipt] of one send of a commit.
+type outcome struct {
+	tally *tally
+	err   error
+}
+
+func (o *outcome) Done(err error) {
+	o.err = err
+	o.tally.count()
 }
 
 func sendError(m *driver.Message, err error) error {
@@ -166,6 +188,7 @@ func (a *attempt) commit(ctx context.Context) error {
 		a.conn.amqp.Abort(err)
 		return &rollbackError{a.conn.Err()}
 	}
+	a.coordinator.Prepare(ctx)
 	_, err = reply.Wait(ctx)
 	switch {
 	case err == nil && a.conn.broker.classic && a.linkEnded():

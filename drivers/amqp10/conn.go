@@ -87,11 +87,7 @@ func (c *conn) Info() driver.Info {
 }
 
 func (c *conn) Ping(ctx context.Context) error {
-	reply, err := c.pinger.Barrier(ctx)
-	if err == nil {
-		_, err = reply.Wait(ctx)
-	}
-	return c.vital(ctx, err)
+	return c.vital(ctx, c.pinger.Ping(ctx))
 }
 
 // vital ends the connection if a step failed that the driver cannot do without,

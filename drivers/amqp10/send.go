@@ -18,7 +18,12 @@ const (
 	maxSenders = 64
 	// blockedAfter is how long a link goes without credit before the application is told.
 	blockedAfter = time.Second
+	// maxBuffer is the largest buffer that is kept for another message.
+	maxBuffer = 1 << 20
 )
+
+// buffers holds the space in which messages are encoded.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // senders is a session's cache of sending links.
 type senders struct {
@@ -34,7 +39,6 @@ type sender struct {
 	to      driver.Destination
 	lastUse uint64
 	users   atomic.Int64 // calls in progress
-	pending atomic.Int64 // messages with no outcome yet
 	starved atomic.Bool  // it counts in conn.starved
 }
 
@@ -52,7 +56,7 @@ func (s *session) Send(ctx context.Context, m *driver.Message, r driver.Receipt)
 		return err
 	}
 	defer l.release()
-	return l.send(ctx, m, nil, r.Done)
+	return l.send(ctx, m, nil, r)
 }
 
 // sender returns the link to d, which the caller must release.
@@ -114,7 +118,7 @@ func (cache *senders) use(d driver.Destination, fresh *sender) *sender {
 func (cache *senders) evict() bool {
 	var oldest *sender
 	for _, l := range cache.links {
-		if l.users.Load() == 0 && l.pending.Load() == 0 && (oldest == nil || l.lastUse < oldest.lastUse) {
+		if l.users.Load() == 0 && (oldest == nil || l.lastUse < oldest.lastUse) && !l.link.Busy() {
 			oldest = l
 		}
 	}
@@ -150,27 +154,27 @@ func (l *sender) failure() error {
 	return errors.New("the broker gave no outcome")
 }
 
-// send starts sending m. Unless it fails, done gets the outcome, and must not block.
-func (l *sender) send(ctx context.Context, m *driver.Message, txn []byte, done func(error)) error {
+// send starts sending m. Unless it fails, r gets the outcome, and must not block.
+func (l *sender) send(ctx context.Context, m *driver.Message, txn []byte, r driver.Receipt) error {
 	if err := l.conn.checkScheduler(ctx, m); err != nil {
 		return err
 	}
-	payload, err := l.conn.broker.codec.Encode(m)
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	payload, err := l.conn.broker.codec.Append((*buffer)[:0], m)
 	if err != nil {
 		return err
+	}
+	if cap(payload) <= maxBuffer {
+		*buffer = payload
 	}
 	if !l.starved.Load() && l.link.Starved() {
 		if err := l.awaitCredit(ctx); err != nil {
 			return err
 		}
 	}
-	l.pending.Add(1)
-	err = l.link.Send(ctx, &adapter.Transfer{Payload: payload, Txn: txn, Done: func(_ []byte, err error) {
-		l.pending.Add(-1)
-		done(classify(err))
-	}})
+	err = l.link.Send(ctx, adapter.Transfer{Payload: payload, Txn: txn, Done: func(_ []byte, err error) { r.Done(classify(err)) }})
 	if err != nil {
-		l.pending.Add(-1)
 		return classify(err)
 	}
 	l.setStarved(false)
@@ -187,7 +191,7 @@ func (l *sender) awaitCredit(ctx context.Context) error {
 		if !errors.Is(err, context.DeadlineExceeded) {
 			break
 		}
-		if ctx.Err() == nil && l.pending.Load() == 0 {
+		if ctx.Err() == nil && !l.link.Busy() {
 			l.setStarved(true)
 			break
 		}

@@ -46,7 +46,11 @@ func (c *conn) newSession(ctx context.Context) (*session, error) {
 
 func (s *session) Close(ctx context.Context) error {
 	defer s.senders.forget()
-	return cmp.Or(s.confirm(ctx), s.amqp.End(ctx))
+	err := s.confirm(ctx)
+	if s.coordinator != nil {
+		s.coordinator.Retire(ctx)
+	}
+	return cmp.Or(err, s.amqp.End(ctx))
 }
 
 func (s *session) hold(d delivery) driver.Tag {

@@ -19,7 +19,7 @@ import (
 const (
 	// maxFrame is the longest frame that the adapter takes or sends.
 	maxFrame = 128 << 10
-	// headroom is kept free in go-amqp's frames for the state of a transaction.
+	// headroom is kept free in go-amqp's frames for what the adapter adds to them.
 	headroom = 128
 	// hangUpWait bounds the wait for the peer to close the socket after its close frame.
 	hangUpWait = time.Second
@@ -59,7 +59,7 @@ type Conn struct {
 	options Options
 	reader  reader
 	tasks   sync.WaitGroup
-	wake    chan struct{} // tells the writer that out has changed
+	wake    chan struct{} // holds a token only while awake is set
 	done    chan struct{}
 
 	mu                     sync.Mutex // guards what follows, and every channel, link and session
@@ -79,23 +79,9 @@ type Conn struct {
 	unframed               []byte // what go-amqp has written of its next frame
 	out                    []byte // frames for the socket
 	writing                int    // bytes on their way into the socket
-	queued                 int    // messages that go-amqp has yet to write
-	queuedSize             int    // and their bytes
-	room                   signal // the backlog has shrunk
-}
-
-// A channel is the state of one session on the wire.
-type channel struct {
-	number        uint16
-	ended         bool // the end frame has been written
-	nextIn        uint32
-	nextOut       uint32
-	window        uint32 // what go-amqp announces, in both directions
-	attaching     []*link
-	local, remote map[uint32]*link
-	answered      map[uint32]int         // by handle: detaches written before go-amqp came to it
-	sent          map[uint32]*Transfer   // by delivery id: awaiting an outcome
-	enlisting     map[uint32]*Enlistment // by delivery id: awaiting the peer's echo
+	awake                  bool   // the writer will look at out without being woken
+	unanswered             int    // messages with no outcome yet
+	room                   signal // the backlog has shrunk, or a session's window has opened
 }
 
 // Open runs the handshake on socket, which belongs to the connection from then
@@ -103,7 +89,7 @@ type channel struct {
 func Open(ctx context.Context, socket net.Conn, o Options) (*Conn, error) {
 	c := &Conn{
 		socket: socket, options: o, frameLimit: maxFrame, channelLimit: 1<<16 - 1,
-		reader:     reader{from: bufio.NewReaderSize(socket, 64<<10), header: true},
+		reader:     reader{socket: watchedSocket{Conn: socket, patience: o.IdleTimeout}, header: true},
 		wake:       make(chan struct{}, 1),
 		done:       make(chan struct{}),
 		local:      map[uint16]*channel{},
@@ -111,6 +97,7 @@ func Open(ctx context.Context, socket net.Conn, o Options) (*Conn, error) {
 		named:      map[string]*link{},
 		unattached: map[string]*link{},
 	}
+	c.reader.from = bufio.NewReaderSize(&c.reader.socket, maxFrame)
 	c.tasks.Go(c.writeLoop)
 	c.tasks.Go(c.closeSocket)
 	stop := context.AfterFunc(ctx, func() { c.Abort(ctx.Err()) })
@@ -293,9 +280,12 @@ type pipe struct {
 func (p pipe) Read(b []byte) (int, error)  { return p.c.read(b) }
 func (p pipe) Write(b []byte) (int, error) { return p.c.take(b) }
 
+// SetReadDeadline does nothing, as go-amqp sees too few of the frames to tell silence.
+func (p pipe) SetReadDeadline(time.Time) error { return nil }
+
 // SetWriteDeadline does nothing, as writes go to a buffer.
 func (p pipe) SetWriteDeadline(time.Time) error { return nil }
 
 // Close only wakes go-amqp's reader: the connection is aborted once go-amqp has
 // said why it gave up.
-func (p pipe) Close() error { return p.c.interrupt() }
+func (p pipe) Close() error { return p.c.reader.socket.interrupt() }

@@ -7,8 +7,11 @@ import (
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
 )
 
-// A Coordinator begins and ends transactions.
-type Coordinator struct{ sender *Sender }
+// A Coordinator begins and ends transactions. Calls must not overlap, except those of Ping.
+type Coordinator struct {
+	sender *Sender
+	spare  *Reply // the declaration of a transaction that is still empty, or nil
+}
 
 // Coordinator attaches a link to the broker's transaction coordinator.
 func (s *Session) Coordinator(ctx context.Context) (*Coordinator, error) {
@@ -16,7 +19,7 @@ func (s *Session) Coordinator(ctx context.Context) (*Coordinator, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Coordinator{sender}, nil
+	return &Coordinator{sender: sender}, nil
 }
 
 // A Reply is the coordinator's answer to one command.
@@ -38,7 +41,7 @@ func (r *Reply) Wait(ctx context.Context) (declared []byte, err error) {
 
 func (c *Coordinator) command(ctx context.Context, command wire.Composite) (*Reply, error) {
 	r := &Reply{done: make(chan struct{})}
-	return r, c.sender.Send(ctx, &Transfer{
+	return r, c.sender.Send(ctx, Transfer{
 		Payload: wire.Append(wire.AppendDescriptor(nil, wire.Value), command),
 		Done: func(declared []byte, err error) {
 			if err == nil && command.Code == wire.Declare && declared == nil {
@@ -50,16 +53,29 @@ func (c *Coordinator) command(ctx context.Context, command wire.Composite) (*Rep
 	})
 }
 
-// Declare begins a transaction and returns its id. If ctx ends first, the
-// transaction is rolled back when the answer comes.
-func (c *Coordinator) Declare(ctx context.Context) ([]byte, error) {
+// Prepare declares a transaction for the next Begin, which then has less to wait for.
+// If it fails, Begin meets the failure again.
+func (c *Coordinator) Prepare(ctx context.Context) { _ = c.declare(ctx) }
+
+func (c *Coordinator) declare(ctx context.Context) error {
+	if c.spare != nil {
+		return nil
+	}
 	reply, err := c.command(ctx, wire.Of(wire.Declare))
-	if err != nil {
+	if err == nil {
+		c.spare = reply
+	}
+	return err
+}
+
+// Begin returns the id of an empty transaction.
+func (c *Coordinator) Begin(ctx context.Context) ([]byte, error) {
+	if err := c.declare(ctx); err != nil {
 		return nil, err
 	}
-	txn, err := reply.Wait(ctx)
-	if err != nil && ctx.Err() != nil {
-		_ = c.discard(reply, nil)
+	txn, err := c.spare.Wait(ctx)
+	if err == nil {
+		c.spare = nil
 	}
 	return txn, err
 }
@@ -70,27 +86,42 @@ func (c *Coordinator) Discharge(ctx context.Context, txn []byte, rollBack bool) 
 }
 
 // Barrier starts a round trip that ends once the broker has dealt with all that
-// the session sent before, writes to its journal included. It is an empty
-// transaction, whose end is queued by the time that the reply is given.
+// the session sent before, writes to its journal included. By turns it declares
+// an empty transaction and rolls that back, as either does this.
 func (c *Coordinator) Barrier(ctx context.Context) (*Reply, error) {
-	declared, err := c.command(ctx, wire.Of(wire.Declare))
+	if c.spare == nil {
+		err := c.declare(ctx)
+		return c.spare, err
+	}
+	txn, err := c.spare.Wait(ctx)
 	if err != nil {
 		return nil, err
 	}
-	passed := &Reply{done: make(chan struct{})}
-	return passed, c.discard(declared, passed)
+	reply, err := c.Discharge(ctx, txn, true)
+	if err == nil {
+		c.spare = nil
+	}
+	return reply, err
 }
 
-// discard rolls back the transaction that a reply brings, and then tells passed.
-func (c *Coordinator) discard(declared, passed *Reply) error {
-	return c.sender.s.c.Go(func() {
+// Retire rolls the empty transaction back, which would otherwise last as long as the connection.
+func (c *Coordinator) Retire(ctx context.Context) {
+	if c.spare != nil {
+		_, _ = c.Barrier(ctx)
+	}
+}
+
+// Ping is a barrier that is waited for. It leaves no transaction, also if ctx ends first.
+func (c *Coordinator) Ping(ctx context.Context) error {
+	declared, err := c.command(ctx, wire.Of(wire.Declare))
+	if err != nil {
+		return err
+	}
+	return c.sender.s.c.await(ctx, func() error {
 		txn, err := declared.Wait(context.Background())
 		if err == nil {
 			_, _ = c.Discharge(context.Background(), txn, true)
 		}
-		if passed != nil {
-			passed.err = err
-			close(passed.done)
-		}
-	})
+		return err
+	}, nil)
 }

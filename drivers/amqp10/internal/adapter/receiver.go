@@ -1,9 +1,7 @@
 package adapter
 
 import (
-	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"slices"
 
@@ -82,35 +80,82 @@ func (src Source) options(name string) *amqp.ReceiverOptions {
 func (l *Receiver) Filters(name string) bool { return slices.Contains(l.filters, name) }
 
 // Start calls handle for each message and then, when the link has ended, ended.
-// They run one at a time, with no lock held. handle may keep the payload.
+// They run one at a time, with no lock held. handle may keep the payload, and
+// must not block: it runs on the goroutine that reads the socket.
 func (l *Receiver) Start(handle func(id uint32, payload []byte), ended func(error)) error {
 	c := l.s.c
 	c.mu.Lock()
+	l.handler = handle
 	if l.stepped() && l.keep {
 		l.expectLateEnd() // Classic keeps that of an earlier link in a durable subscription.
 	}
 	c.mu.Unlock()
 	return c.Go(func() {
-		for {
-			m, err := l.client.Receive(context.Background(), nil)
-			if err != nil {
-				c.mu.Lock()
-				l.end(err)
-				c.mu.Unlock()
-				ended(l.Err())
-				return
-			}
-			payload := m.GetData()
-			if len(m.Data) > 1 {
-				payload = bytes.Join(m.Data, nil)
-			}
-			handle(binary.BigEndian.Uint32(m.DeliveryTag), payload)
-			c.mu.Lock()
-			l.handled++
-			l.changed.fire()
+		<-l.over
+		c.mu.Lock()
+		for l.handling {
+			changed := l.changed.next()
 			c.mu.Unlock()
+			<-changed
+			c.mu.Lock()
 		}
+		c.mu.Unlock()
+		ended(l.Err())
 	})
+}
+
+// incomingTransfer releases the connection's lock while the handler runs.
+func (ch *channel) incomingTransfer(body wire.Item, payload []byte) error {
+	var fields [transferAborted + 1]wire.Item
+	if err := body.Fields(fields[:]); err != nil {
+		return err
+	}
+	l, err := ch.linkOf(fields[transferHandle].Uint())
+	if err != nil {
+		return err
+	}
+	if l.sending || l.refused {
+		return violation("a message came on a link that does not receive")
+	}
+	if !l.partial {
+		var ok bool
+		if l.id, ok = fields[transferID].Uint(); !ok {
+			return violation("a message has no delivery id")
+		}
+	}
+	ch.countIncoming()
+	aborted := fields[transferAborted].Bool()
+	if l.join(payload, fields[transferMore].Bool() && !aborted); l.partial {
+		return nil
+	}
+	payload, l.parts = l.parts, nil
+	l.count++
+	if aborted {
+		l.unannounced++
+	}
+	l.announce()
+	if !aborted && l.handler != nil && l.err == nil && !l.detached {
+		l.handling = true
+		ch.c.mu.Unlock()
+		l.handler(l.id, payload)
+		ch.c.mu.Lock()
+		l.handling = false
+	}
+	l.changed.fire()
+	return nil
+}
+
+// join adds the payload of a frame to its message. A long message is expected to be like the last.
+func (l *link) join(payload []byte, more bool) {
+	const maxGuess, slack = 4 << 20, 256
+	if more && !l.partial {
+		l.parts = make([]byte, 0, min(l.lastJoined+slack, maxGuess))
+	}
+	l.parts = append(l.parts, payload...)
+	if l.partial && !more {
+		l.lastJoined = len(l.parts)
+	}
+	l.partial = more
 }
 
 // The outcomes for [Receiver.Settle].

@@ -4,24 +4,22 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"runtime"
 	"time"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
 )
 
 const (
-	// While more messages are known to be on their way through go-amqp, the
-	// writer waits for them, up to gatherSize bytes and for at most gatherTime.
-	gatherSize = 32 << 10
-	gatherTime = 500 * time.Microsecond
+	// gatherSize is up to how many bytes the writer lets a batch grow while frames keep coming.
+	gatherSize = 64 << 10
 
 	// backlogLimit is how many bytes may wait for the socket before Send does too.
-	backlogLimit = 4 << 20
+	backlogLimit = 1 << 20
 )
 
 func (c *Conn) writeLoop() {
 	var batch []byte
-	timer := time.NewTimer(gatherTime)
 	for {
 		select {
 		case <-c.wake:
@@ -29,58 +27,63 @@ func (c *Conn) writeLoop() {
 			return
 		}
 		c.mu.Lock()
-		if c.gathering() {
+		for len(c.out) > 0 && c.err == nil {
+			c.gather()
+			if cap(batch) > 4*backlogLimit {
+				batch = nil
+			}
+			batch, c.out = c.out, batch[:0]
+			c.writing = len(batch)
 			c.mu.Unlock()
-			timer.Reset(gatherTime)
-			select {
-			case <-c.wake:
-			case <-timer.C:
+			if _, err := c.socket.Write(batch); err != nil {
+				c.writeFailed(err)
+				return
 			}
 			c.mu.Lock()
-		}
-		if cap(batch) > backlogLimit {
-			batch = nil
-		}
-		batch, c.out = c.out, batch[:0]
-		c.writing = len(batch)
-		c.mu.Unlock()
-		if len(batch) == 0 {
-			continue
-		}
-		if _, err := c.socket.Write(batch); err != nil {
-			// The reader may be about to learn why the broker hung up.
-			select {
-			case <-c.done:
-			case <-time.After(100 * time.Millisecond):
-				c.Abort(err)
+			if c.backlog() >= backlogLimit {
+				c.room.fire()
 			}
-			return
+			c.writing = 0
 		}
-		c.mu.Lock()
-		c.writing = 0
-		c.room.fire()
+		c.awake = false
 		c.mu.Unlock()
 	}
 }
 
-func (c *Conn) gathering() bool { return c.queued > 0 && len(c.out) < gatherSize }
+// gather lets other goroutines run for as long as that adds to the batch. It
+// never sleeps, and does nothing for a message that is the only one under way.
+func (c *Conn) gather() {
+	for before := 0; c.unanswered > 1 && before < len(c.out) && len(c.out) < gatherSize; {
+		before = len(c.out)
+		c.mu.Unlock()
+		runtime.Gosched()
+		c.mu.Lock()
+	}
+}
 
-func (c *Conn) backlog() int { return c.queuedSize + len(c.out) + c.writing }
+// writeFailed gives the reader a moment to learn why the broker hung up.
+func (c *Conn) writeFailed(err error) {
+	select {
+	case <-c.done:
+	case <-time.After(100 * time.Millisecond):
+		c.Abort(err)
+	}
+}
+
+func (c *Conn) backlog() int { return len(c.out) + c.writing }
 
 // write queues a frame for the socket.
 func (c *Conn) write(f wire.Frame) {
 	if !c.closing && c.err == nil {
-		c.setOut(wire.AppendFrame(c.out, f))
+		c.out = wire.AppendFrame(c.out, f)
+		c.wakeWriter()
 	}
 }
 
-func (c *Conn) setOut(out []byte) {
-	first := len(c.out) == 0
-	if c.out = out; first || !c.gathering() {
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
+func (c *Conn) wakeWriter() {
+	if !c.awake {
+		c.awake = true
+		c.wake <- struct{}{}
 	}
 }
 
@@ -95,7 +98,8 @@ func (c *Conn) take(b []byte) (int, error) {
 	}
 	for c.err == nil && len(rest) >= wire.HeaderSize {
 		if bytes.HasPrefix(rest, []byte("AMQP")) {
-			c.setOut(append(c.out, rest[:wire.HeaderSize]...))
+			c.out = append(c.out, rest[:wire.HeaderSize]...)
+			c.wakeWriter()
 			rest = rest[wire.HeaderSize:]
 			continue
 		}
@@ -128,117 +132,33 @@ func (c *Conn) outgoing(raw []byte) error {
 	case code == wire.Close:
 		return nil // go-amqp closes only a connection that has failed
 	case code == wire.Begin:
-		c.local[f.Channel] = &channel{
-			number: f.Channel, window: wire.Field[uint32](f.Body, beginIncoming),
-			local: map[uint32]*link{}, answered: map[uint32]int{},
-			sent: map[uint32]*Transfer{}, enlisting: map[uint32]*Enlistment{},
-		}
+		c.local[f.Channel] = newChannel(c, f.Channel, f.Body)
 	case ch == nil:
 		return errors.New("go-amqp wrote to a session that has ended")
-	case code == wire.End:
-		if f.Body.At(0) != nil {
-			return peerError("go-amqp ended a session", f.Body.At(0))
-		}
-		ch.ended = true
-	case code == wire.Flow:
-		f.Body.Set(flowNextIncoming, ch.nextIn)
-	case code == wire.Attach:
-		err = c.outgoingAttach(ch, &f.Body)
-	case code == wire.Transfer:
-		return c.outgoingTransfer(ch, f)
-	case code == wire.Detach:
-		c.outgoingDetach(ch, wire.Field[uint32](f.Body, detachHandle))
-		return nil
-	}
-	if err == nil {
-		c.write(f)
-	}
-	return err
-}
-
-func (c *Conn) outgoingAttach(ch *channel, body *wire.Composite) error {
-	l := c.unattached[wire.Field[string](*body, attachName)]
-	if l == nil {
-		return errors.New("go-amqp attached an unknown link")
-	}
-	l.ch, l.handle = ch, wire.Field[uint32](*body, attachHandle)
-	if old := ch.local[l.handle]; old != nil {
-		// go-amqp frees a handle when the peer detaches, before it has answered.
-		old.writeDetach()
-		ch.answered[l.handle]++
-	}
-	ch.local[l.handle] = l
-	ch.attaching = append(ch.attaching, l)
-
-	restoreSymbols(*body)
-	body.Set(attachName, l.name)
-	switch {
-	case l.coordinator:
-		body.Set(attachTarget, wire.Of(wire.Coordinator, wire.Symbols{"amqp:local-transactions"}))
-	case l.noSource:
-		body.Set(attachSource, nil)
-	}
-	return nil
-}
-
-// restoreSymbols turns the lists of symbols in an attach frame back into the
-// arrays that go-amqp wrote.
-func restoreSymbols(c wire.Composite) {
-	for i, field := range c.Fields {
-		items, ok := field.([]any)
-		if !ok {
-			restoreSymbols(wire.AsComposite(field))
-			continue
-		}
-		symbols := make(wire.Symbols, len(items))
-		for j, item := range items {
-			symbols[j], _ = item.(wire.Symbol)
-		}
-		c.Fields[i] = symbols
-	}
-}
-
-func (c *Conn) outgoingDetach(ch *channel, handle uint32) {
-	switch l := ch.local[handle]; {
-	case ch.answered[handle] > 0:
-		ch.answered[handle]--
-	case l != nil:
-		l.writeDetach()
-	}
-}
-
-func (c *Conn) outgoingTransfer(ch *channel, f wire.Frame) error {
-	l := ch.local[wire.Field[uint32](f.Body, transferHandle)]
-	if l == nil || l.current == nil {
-		return errors.New("go-amqp sent a message on a link that has ended")
-	}
-	t := l.current
-	ch.nextOut++
-	if id, first := f.Body.At(transferID).(uint32); first {
-		f.Payload = f.Payload[envelopeSize(len(t.Payload)):]
-		if t.started = true; l.err == nil {
-			ch.sent[id] = t
-		}
-	}
-	f.Body.Set(transferSettled, false)
-	if t.Txn != nil {
-		f.Body.Set(transferState, wire.Of(wire.Transactional, t.Txn))
-	}
-	if !wire.Field[bool](f.Body, transferMore) {
-		l.written++
-		l.current = nil
-		c.dequeue(t)
+	default:
+		return c.outgoingInSession(ch, f.Body)
 	}
 	c.write(f)
-	l.answerDrain()
 	return nil
 }
 
-// envelopeSize is the length of what go-amqp puts before size bytes of data.
-func envelopeSize(size int) int {
-	const descriptor = 3
-	if size <= 0xff {
-		return descriptor + 2
+func (c *Conn) outgoingInSession(ch *channel, body wire.Composite) error {
+	switch body.Code {
+	case wire.End:
+		if body.At(0) != nil {
+			return peerError("go-amqp ended a session", body.At(0))
+		}
+		ch.write(body)
+		ch.ended = true
+	case wire.Attach:
+		if err := c.outgoingAttach(ch, &body); err != nil {
+			return err
+		}
+		ch.write(body)
+	case wire.Detach:
+		c.outgoingDetach(ch, wire.Field[uint32](body, detachHandle))
+	default:
+		return errors.New("go-amqp wrote a frame that only the adapter may")
 	}
-	return descriptor + 5
+	return nil
 }

@@ -44,7 +44,7 @@ var (
 )
 
 func encode(t testing.TB, c Codec, m *driver.Message) []byte {
-	b, err := c.Encode(m)
+	b, err := c.Append(nil, m)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -105,7 +105,7 @@ func TestTimeToLiveBeyondItsField(t *testing.T) {
 }
 
 func TestContentTypeMustBeASCII(t *testing.T) {
-	_, err := artemis.Encode(&driver.Message{Body: driver.Body{Kind: driver.ObjectBody, ContentType: "é"}})
+	_, err := artemis.Append(nil, &driver.Message{Body: driver.Body{Kind: driver.ObjectBody, ContentType: "é"}})
 	if !errors.Is(err, driver.ErrFormat) {
 		t.Errorf("got %v", err)
 	}
@@ -213,7 +213,7 @@ func FuzzDecode(f *testing.F) {
 		if !utf8.ValidString(m.ID+m.CorrelationID+m.Type+m.GroupID+m.ReplyTo.Name+m.Body.Text) || m.Priority > 9 {
 			t.Fatalf("got %+v", m)
 		}
-		again, err := classic.Encode(m)
+		again, err := classic.Append(nil, m)
 		if err != nil {
 			return
 		}

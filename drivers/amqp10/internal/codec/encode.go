@@ -3,6 +3,7 @@ package codec
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -10,86 +11,120 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// Encode gives the sections of m. It fails with [driver.ErrFormat] for what AMQP cannot carry.
-func (c Codec) Encode(m *driver.Message) ([]byte, error) {
+// Append adds the sections of m to b. It fails with [driver.ErrFormat] for what AMQP cannot carry.
+func (c Codec) Append(b []byte, m *driver.Message) ([]byte, error) {
 	const fixedParts = 320
 	kind, contentType := bodyType(&m.Body)
 	if strings.ContainsFunc(contentType, func(r rune) bool { return r > unicode.MaxASCII }) {
 		return nil, fmt.Errorf("%w: the content type %q is not ASCII", driver.ErrFormat, contentType)
 	}
-	var fields [fieldCount]any
-	fields[fieldID], fields[fieldCorrelationID] = wireID(m.ID), wireID(m.CorrelationID)
-	fields[fieldTo], fields[fieldSubject], fields[fieldGroupID] = c.Address(m.Destination), optional(m.Type), optional(m.GroupID)
-	fields[fieldContentType] = optional(wire.Symbol(contentType))
-	fields[fieldExpiry], fields[fieldCreation] = optional(wire.Timestamp(m.Expiration)), optional(wire.Timestamp(m.Timestamp))
-	if m.ReplyTo.Name != "" {
-		fields[fieldReplyTo] = c.Address(m.ReplyTo)
-	}
-	properties := make(wire.Map, 0, len(m.Properties))
-	for name, v := range m.Properties {
-		if n, ok := v.(int32); ok && name == groupSequenceProperty {
-			fields[fieldGroupSequence] = uint32(n)
-		} else {
-			properties = append(properties, wire.Entry{Key: name, Value: v})
-		}
-	}
-
-	b := make([]byte, 0, fixedParts+m.Size()+2*len(m.Destination.Name))
-	b = wire.Append(b, header(m))
-	b = section(b, wire.MessageAnnotations, c.annotations(m, kind))
-	b = wire.Append(b, wire.Of(wire.Properties, fields[:]...))
-	if len(properties) > 0 {
-		b = section(b, wire.ApplicationProperties, properties)
-	}
-	return c.appendBody(b, &m.Body), nil
-}
-
-func optional[T comparable](v T) any {
-	var zero T
-	if v == zero {
-		return nil
-	}
-	return v
+	b = slices.Grow(b, fixedParts+m.Size()+2*len(m.Destination.Name))
+	b = c.appendFields(c.appendAnnotations(appendHeader(b, m), m, kind), m, contentType)
+	return c.appendBody(appendProperties(b, m), &m.Body), nil
 }
 
 func section(b []byte, code uint64, v any) []byte {
 	return wire.Append(wire.AppendDescriptor(b, code), v)
 }
 
-// header leaves out a time to live that its field cannot hold: the expiry time
-// among the properties counts for more anyway.
-func header(m *driver.Message) wire.Composite {
-	var ttl any
-	if left := m.Expiration - m.Timestamp; m.Expiration != 0 && left > 0 && left <= math.MaxUint32 {
-		ttl = uint32(left)
+// appendHeader leaves out a time to live that its field cannot hold: the expiry
+// time among the properties counts for more anyway.
+func appendHeader(b []byte, m *driver.Message) []byte {
+	left, fields := m.Expiration-m.Timestamp, headerTTL
+	if m.Expiration != 0 && left > 0 && left <= math.MaxUint32 {
+		fields++
 	}
-	return wire.Of(wire.Header, m.Persistent, m.Priority, ttl)
+	b, start := wire.BeginList(wire.AppendDescriptor(b, wire.Header), fields)
+	b = wire.Append(wire.AppendBool(b, m.Persistent), m.Priority)
+	if fields > headerTTL {
+		b = wire.AppendUint(b, uint32(left))
+	}
+	return wire.EndCompound(b, start)
 }
 
-func (c Codec) annotations(m *driver.Message, kind int8) wire.Map {
-	all := make(wire.Map, 0, 4)
-	add := func(key wire.Symbol, v any) { all = append(all, wire.Entry{Key: key, Value: v}) }
+func (c Codec) appendAnnotations(b []byte, m *driver.Message, kind int8) []byte {
+	all := make(wire.Map, 0, 8)
 	if m.Body.Kind == driver.ObjectBody && kind != objectType {
-		add(objectKey, true) // Java goes by the content type, and reads text or bytes
+		all = append(all, wire.Entry{Key: wire.Symbol(objectKey), Value: true}) // Java goes by the content type, and reads text or bytes
 	} else {
-		add(typeKey, kind)
+		all = append(all, wire.Entry{Key: wire.Symbol(typeKey), Value: kind})
 	}
-	add(destinationKey, kindOf(m.Destination))
+	all = append(all, wire.Entry{Key: wire.Symbol(destinationKey), Value: kindOf(m.Destination)})
 	if m.ReplyTo.Name != "" {
-		add(replyToKey, kindOf(m.ReplyTo))
+		all = append(all, wire.Entry{Key: wire.Symbol(replyToKey), Value: kindOf(m.ReplyTo)})
 	}
 	if c.Classic && m.Origin != "" {
-		add(originKey, m.Origin)
+		all = append(all, wire.Entry{Key: wire.Symbol(originKey), Value: m.Origin})
 	}
 	if m.DeliveryTime != 0 {
-		add(deliveryTimeKey, m.DeliveryTime)
+		all = append(all, wire.Entry{Key: wire.Symbol(deliveryTimeKey), Value: m.DeliveryTime})
 		if c.Classic {
-			add(idKey, m.ID)
-			add(timestampKey, m.Timestamp)
-			add(expirationKey, m.Expiration)
+			all = append(all,
+				wire.Entry{Key: wire.Symbol(idKey), Value: m.ID},
+				wire.Entry{Key: wire.Symbol(timestampKey), Value: m.Timestamp},
+				wire.Entry{Key: wire.Symbol(expirationKey), Value: m.Expiration})
 		}
 	}
-	return all
+	b, start := wire.BeginMap(wire.AppendDescriptor(b, wire.MessageAnnotations), len(all))
+	for _, e := range all {
+		b = wire.Append(wire.Append(b, e.Key), e.Value)
+	}
+	return wire.EndCompound(b, start)
+}
+
+// appendFields writes the properties section, in the order of the field constants.
+func (c Codec) appendFields(b []byte, m *driver.Message, contentType string) []byte {
+	sequence, numbered := m.Properties[groupSequenceProperty].(int32)
+	fields := fieldGroupID
+	if numbered {
+		fields = fieldCount
+	} else if m.GroupID != "" {
+		fields = fieldGroupID + 1
+	}
+	var replyTo string
+	if m.ReplyTo.Name != "" {
+		replyTo = c.Address(m.ReplyTo)
+	}
+	b, start := wire.BeginList(wire.AppendDescriptor(b, wire.Properties), fields)
+	b = wire.Append(appendID(b, m.ID), nil)
+	b = optional(optional(wire.AppendString(b, c.Address(m.Destination)), m.Type, wire.AppendString), replyTo, wire.AppendString)
+	b = optional(appendID(b, m.CorrelationID), wire.Symbol(contentType), wire.AppendSymbol)
+	b = optional(wire.Append(b, nil), wire.Timestamp(m.Expiration), wire.AppendTimestamp)
+	b = optional(b, wire.Timestamp(m.Timestamp), wire.AppendTimestamp)
+	if fields > fieldGroupID {
+		b = optional(b, m.GroupID, wire.AppendString)
+	}
+	if numbered {
+		b = wire.AppendUint(b, uint32(sequence))
+	}
+	return wire.EndCompound(b, start)
+}
+
+// optional writes the zero value as null.
+func optional[T comparable](b []byte, v T, write func([]byte, T) []byte) []byte {
+	var zero T
+	if v == zero {
+		return wire.Append(b, nil)
+	}
+	return write(b, v)
+}
+
+func appendProperties(b []byte, m *driver.Message) []byte {
+	count := len(m.Properties)
+	_, numbered := m.Properties[groupSequenceProperty].(int32)
+	if numbered {
+		count--
+	}
+	if count == 0 {
+		return b
+	}
+	b, start := wire.BeginMap(wire.AppendDescriptor(b, wire.ApplicationProperties), count)
+	for name, v := range m.Properties {
+		if !numbered || name != groupSequenceProperty {
+			b = wire.Append(wire.AppendString(b, name), v)
+		}
+	}
+	return wire.EndCompound(b, start)
 }
 
 func bodyType(b *driver.Body) (kind int8, contentType string) {
@@ -114,9 +149,9 @@ func bodyType(b *driver.Body) (kind int8, contentType string) {
 func (c Codec) appendBody(b []byte, body *driver.Body) []byte {
 	switch body.Kind {
 	case driver.TextBody:
-		return section(b, wire.Value, body.Text)
+		return wire.AppendString(wire.AppendDescriptor(b, wire.Value), body.Text)
 	case driver.BytesBody, driver.ObjectBody:
-		return section(b, wire.Data, body.Data)
+		return wire.AppendBinary(wire.AppendDescriptor(b, wire.Data), body.Data)
 	case driver.MapBody:
 		entries := make(wire.Map, 0, len(body.Map))
 		for name, v := range body.Map {

@@ -48,6 +48,14 @@ func wireID(text string) any {
 	return v
 }
 
+// appendID writes the value of wireID, and spares plain text an allocation.
+func appendID(b []byte, text string) []byte {
+	if text != "" && !strings.HasPrefix(text, "ID:AMQP_") {
+		return wire.AppendString(b, text)
+	}
+	return wire.Append(b, wireID(text))
+}
+
 // messageID gives the text of a message id, which begins with "ID:" unless there is none.
 func messageID(v any) string {
 	if s, ok := wire.Text(v); ok && s != "" && !strings.HasPrefix(s, "ID:") {

@@ -14,19 +14,13 @@ func Append(b []byte, v any) []byte {
 	case nil:
 		return append(b, 0x40)
 	case bool:
-		if v {
-			return append(b, 0x41)
-		}
-		return append(b, 0x42)
+		return AppendBool(b, v)
 	case uint8:
 		return append(b, 0x50, v)
 	case uint16:
 		return be.AppendUint16(append(b, 0x60), v)
 	case uint32:
-		if v <= math.MaxUint8 {
-			return append(b, 0x52, byte(v))
-		}
-		return be.AppendUint32(append(b, 0x70), v)
+		return AppendUint(b, v)
 	case uint64:
 		if v <= math.MaxUint8 {
 			return append(b, 0x53, byte(v))
@@ -47,17 +41,17 @@ func Append(b []byte, v any) []byte {
 	case Char:
 		return be.AppendUint32(append(b, 0x73), uint32(v))
 	case Timestamp:
-		return be.AppendUint64(append(b, 0x83), uint64(v))
+		return AppendTimestamp(b, v)
 	case UUID:
 		return append(append(b, 0x98), v[:]...)
 	case Decimal:
 		return append(append(b, 0x74+byte(len(v)/8)<<4), v...)
 	case []byte:
-		return appendVariable(b, 0xa0, v)
+		return AppendBinary(b, v)
 	case string:
-		return appendVariable(b, 0xa1, v)
+		return AppendString(b, v)
 	case Symbol:
-		return appendVariable(b, 0xa3, v)
+		return AppendSymbol(b, v)
 	case Raw:
 		if len(v) == 0 {
 			return append(b, 0x40)
@@ -70,21 +64,21 @@ func Append(b []byte, v any) []byte {
 	case []any:
 		return appendList(b, v)
 	case Map:
-		b, start := beginCompound(b, 0xd1, 2*len(v))
+		b, start := BeginMap(b, len(v))
 		for _, e := range v {
 			b = Append(Append(b, e.Key), e.Value)
 		}
-		return endCompound(b, start)
+		return EndCompound(b, start)
 	case ByteArray:
 		b, start := beginCompound(b, 0xf0, len(v))
-		return endCompound(append(append(b, 0x51), v...), start)
+		return EndCompound(append(append(b, 0x51), v...), start)
 	case Symbols:
 		b, start := beginCompound(b, 0xf0, len(v))
 		b = append(b, 0xb3)
 		for _, s := range v {
 			b = append(be.AppendUint32(b, uint32(len(s))), s...)
 		}
-		return endCompound(b, start)
+		return EndCompound(b, start)
 	}
 	panic(fmt.Sprintf("wire: cannot encode a %T", v))
 }
@@ -93,6 +87,42 @@ func Append(b []byte, v any) []byte {
 func AppendDescriptor(b []byte, code uint64) []byte {
 	return append(b, 0, 0x53, byte(code))
 }
+
+// AppendBool is [Append] for a bool. Like those that follow, it spares the value an allocation.
+func AppendBool(b []byte, v bool) []byte {
+	if v {
+		return append(b, 0x41)
+	}
+	return append(b, 0x42)
+}
+
+// AppendUint is [Append] for a uint32.
+func AppendUint(b []byte, v uint32) []byte {
+	if v <= math.MaxUint8 {
+		return append(b, 0x52, byte(v))
+	}
+	return binary.BigEndian.AppendUint32(append(b, 0x70), v)
+}
+
+// AppendTimestamp is [Append] for a timestamp.
+func AppendTimestamp(b []byte, v Timestamp) []byte {
+	return binary.BigEndian.AppendUint64(append(b, 0x83), uint64(v))
+}
+
+// AppendBinary is [Append] for a []byte.
+func AppendBinary(b, v []byte) []byte { return appendVariable(b, 0xa0, v) }
+
+// AppendString is [Append] for a string.
+func AppendString(b []byte, v string) []byte { return appendVariable(b, 0xa1, v) }
+
+// AppendSymbol is [Append] for a symbol.
+func AppendSymbol(b []byte, v Symbol) []byte { return appendVariable(b, 0xa3, v) }
+
+// BeginList starts a list of so many elements, after which comes [EndCompound] with start.
+func BeginList(b []byte, elements int) (_ []byte, start int) { return beginCompound(b, 0xd0, elements) }
+
+// BeginMap is [BeginList] for a map.
+func BeginMap(b []byte, entries int) (_ []byte, start int) { return beginCompound(b, 0xd1, 2*entries) }
 
 func appendVariable[T ~string | ~[]byte](b []byte, code byte, v T) []byte {
 	if len(v) <= math.MaxUint8 {
@@ -105,19 +135,19 @@ func appendList(b []byte, items []any) []byte {
 	if len(items) == 0 {
 		return append(b, 0x45)
 	}
-	b, start := beginCompound(b, 0xd0, len(items))
+	b, start := BeginList(b, len(items))
 	for _, v := range items {
 		b = Append(b, v)
 	}
-	return endCompound(b, start)
+	return EndCompound(b, start)
 }
 
 func beginCompound(b []byte, code byte, count int) (_ []byte, start int) {
 	return binary.BigEndian.AppendUint32(append(b, code, 0, 0, 0, 0), uint32(count)), len(b)
 }
 
-// endCompound fills in the size, and changes to the short form where that fits.
-func endCompound(b []byte, start int) []byte {
+// EndCompound fills in the size, and changes to the short form where that fits.
+func EndCompound(b []byte, start int) []byte {
 	const long, short = 9, 3
 	size := len(b) - start - long
 	if size >= math.MaxUint8 {

@@ -71,51 +71,78 @@ func ReadFrame(r io.Reader, buf []byte, limit int) ([]byte, error) {
 	if _, err := io.ReadFull(r, buf); err != nil {
 		return nil, err
 	}
-	size := int64(binary.BigEndian.Uint32(buf))
-	if size < HeaderSize || size > int64(limit) {
-		return nil, malformed("a frame of %d bytes is outside the limits of %d to %d", size, HeaderSize, limit)
+	size, err := FrameSize(buf, limit)
+	if err != nil {
+		return nil, err
 	}
-	buf = slices.Grow(buf, int(size)-HeaderSize)[:size]
-	_, err := io.ReadFull(r, buf[HeaderSize:])
+	buf = slices.Grow(buf, size-HeaderSize)[:size]
+	_, err = io.ReadFull(r, buf[HeaderSize:])
 	return buf, err
+}
+
+// FrameSize reads the length of a frame from its header, and refuses one beyond limit.
+func FrameSize(header []byte, limit int) (int, error) {
+	size := int64(binary.BigEndian.Uint32(header))
+	if size < HeaderSize || size > int64(limit) {
+		return 0, malformed("a frame of %d bytes is outside the limits of %d to %d", size, HeaderSize, limit)
+	}
+	return int(size), nil
+}
+
+// LocateFrame is [ParseFrame], except that it returns the body as an [Item],
+// and leaves the frame's own empty.
+func LocateFrame(b []byte) (f Frame, body Item, err error) {
+	if len(b) < HeaderSize || int64(binary.BigEndian.Uint32(b)) != int64(len(b)) {
+		return f, body, malformed("a frame's size is not its length")
+	}
+	offset := 4 * int(b[4])
+	if offset < HeaderSize || offset > len(b) {
+		return f, body, malformed("a frame's body begins at byte %d of %d", offset, len(b))
+	}
+	if b[5] > 1 {
+		return f, body, malformed("unknown frame type %d", b[5])
+	}
+	f = Frame{SASL: b[5] == 1, Channel: binary.BigEndian.Uint16(b[6:])}
+	if offset == len(b) {
+		return f, body, nil
+	}
+	if body, f.Payload, err = Next(b[offset:]); err == nil && (body.Descriptor == 0 || body.Descriptor > 0xff) {
+		err = malformed("a frame holds no performative")
+	}
+	return f, body, err
 }
 
 // ParseFrame decodes exactly one frame. The result points into b.
 func ParseFrame(b []byte) (Frame, error) {
-	if len(b) < HeaderSize || int64(binary.BigEndian.Uint32(b)) != int64(len(b)) {
-		return Frame{}, malformed("a frame's size is not its length")
+	f, body, err := LocateFrame(b)
+	if err != nil || body.Descriptor == 0 {
+		return f, err
 	}
-	offset := 4 * int(b[4])
-	if offset < HeaderSize || offset > len(b) {
-		return Frame{}, malformed("a frame's body begins at byte %d of %d", offset, len(b))
+	v, _, err := Decode(body.encoded)
+	if f.Body = AsComposite(v); err == nil && f.Body.Code == 0 {
+		err = malformed("a frame holds no performative")
 	}
-	if b[5] > 1 {
-		return Frame{}, malformed("unknown frame type %d", b[5])
-	}
-	f := Frame{SASL: b[5] == 1, Channel: binary.BigEndian.Uint16(b[6:])}
-	if offset == len(b) {
-		return f, nil
-	}
-	body, payload, err := Decode(b[offset:])
-	if err != nil {
-		return Frame{}, err
-	}
-	if f.Body, f.Payload = AsComposite(body), payload; f.Body.Code == 0 || f.Body.Code > 0xff {
-		return Frame{}, malformed("a frame holds no performative")
-	}
-	return f, nil
+	return f, err
 }
 
 // AppendFrame adds the encoding of f to b.
 func AppendFrame(b []byte, f Frame) []byte {
 	start := len(b)
-	b = binary.BigEndian.AppendUint16(append(b, 0, 0, 0, 0, HeaderSize/4, 0), f.Channel)
+	b = BeginFrame(b, f.Channel)
 	if f.SASL {
 		b[start+5] = 1
 	}
 	if f.Body.Code != 0 {
 		b = append(appendList(AppendDescriptor(b, f.Body.Code), f.Body.Fields), f.Payload...)
 	}
-	binary.BigEndian.PutUint32(b[start:], uint32(len(b)-start))
+	EndFrame(b[start:])
 	return b
 }
+
+// BeginFrame adds the header of a frame, which [EndFrame] completes.
+func BeginFrame(b []byte, channel uint16) []byte {
+	return binary.BigEndian.AppendUint16(append(b, 0, 0, 0, 0, HeaderSize/4, 0), channel)
+}
+
+// EndFrame writes the frame's length into its header.
+func EndFrame(frame []byte) { binary.BigEndian.PutUint32(frame, uint32(len(frame))) }

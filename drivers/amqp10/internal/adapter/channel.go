@@ -1,0 +1,167 @@
+package adapter
+
+import (
+	"encoding/binary"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+)
+
+// A channel is the state of one session on the wire. It is guarded by [Conn.mu].
+type channel struct {
+	c             *Conn
+	number        uint16
+	ended         bool // the end frame has been written
+	attaching     []*link
+	local, remote map[uint32]*link
+	answered      map[uint32]int         // by handle: detaches written before go-amqp came to it
+	nextID        uint32                 // of a delivery
+	sent          map[uint32]unanswered  // by delivery id
+	enlisting     map[uint32]*Enlistment // by delivery id: awaiting the peer's echo
+
+	// The session windows count transfer frames.
+	window    uint32 // what go-amqp announces, in both directions
+	nextIn    uint32
+	toldIn    uint32 // nextIn as the last flow frame had it
+	nextOut   uint32 // counts those held, too
+	released  uint32 // nextOut without them
+	peerLimit uint32 // where the peer's window ends
+	held      []byte // a transfer frame beyond that window, and all frames that follow it
+}
+
+func newChannel(c *Conn, number uint16, begin wire.Composite) *channel {
+	first := wire.Field[uint32](begin, beginNextOutgoing)
+	return &channel{
+		c: c, number: number, window: wire.Field[uint32](begin, beginIncoming), nextOut: first, released: first, peerLimit: first,
+		local: map[uint32]*link{}, answered: map[uint32]int{}, sent: map[uint32]unanswered{}, enlisting: map[uint32]*Enlistment{},
+	}
+}
+
+func (c *Conn) incomingBegin(number uint16, body wire.Composite) (wire.Composite, error) {
+	local, ok := body.At(beginRemoteChannel).(uint16)
+	ch := c.local[local]
+	if !ok || ch == nil || ch.remote != nil || c.remote[number] != nil {
+		return body, violation("a begin frame answers no session of ours")
+	}
+	c.remote[number], ch.remote = ch, map[uint32]*link{}
+	ch.nextIn = wire.Field[uint32](body, beginNextOutgoing)
+	ch.toldIn = ch.nextIn
+	ch.setPeerWindow(ch.released, wire.Field[uint32](body, beginIncoming))
+	return wire.Of(wire.Begin, local, ch.nextIn, wire.Field[uint32](body, beginIncoming), wire.Field[uint32](body, beginOutgoing)), nil
+}
+
+func (ch *channel) linkOf(handle uint32, given bool) (*link, error) {
+	if l := ch.remote[handle]; given && l != nil {
+		return l, nil
+	}
+	return nil, violation("a frame names a link that is not attached")
+}
+
+// write queues a frame other than a transfer.
+func (ch *channel) write(body wire.Composite) {
+	switch f := (wire.Frame{Channel: ch.number, Body: body}); {
+	case ch.ended:
+	case len(ch.held) > 0:
+		ch.held = wire.AppendFrame(ch.held, f)
+	default:
+		ch.c.write(f)
+	}
+}
+
+// writeFlow tells the peer of the session's windows, followed by the state of a link if there is one.
+func (ch *channel) writeFlow(ofLink ...any) {
+	ch.toldIn = ch.nextIn
+	ch.write(wire.Of(wire.Flow, append([]any{ch.nextIn, ch.window, ch.nextOut, ch.window}, ofLink...)...))
+}
+
+// countIncoming notes a transfer frame, and keeps the window open.
+func (ch *channel) countIncoming() {
+	if ch.nextIn++; ch.nextIn-ch.toldIn >= ch.window/2 {
+		ch.writeFlow()
+	}
+}
+
+// open reports whether a transfer frame would leave at once.
+func (ch *channel) open() bool { return len(ch.held) == 0 && after(ch.peerLimit, ch.released) }
+
+// nextTransfer counts a transfer frame, and returns the buffer to append it to.
+func (ch *channel) nextTransfer() *[]byte {
+	if ch.nextOut++; !ch.open() {
+		return &ch.held
+	}
+	ch.released++
+	return &ch.c.out
+}
+
+// setPeerWindow releases the held frames that now fit.
+func (ch *channel) setPeerWindow(next, size uint32) {
+	shut := !ch.open()
+	ch.peerLimit = next + min(size, maxCredit)
+	if !shut || ch.c.closing {
+		return
+	}
+	for len(ch.held) > 0 {
+		frame := ch.held[:binary.BigEndian.Uint32(ch.held)]
+		if _, body, _ := wire.LocateFrame(frame); body.Descriptor == wire.Transfer {
+			if !after(ch.peerLimit, ch.released) {
+				break
+			}
+			ch.released++
+		}
+		ch.c.out, ch.held = append(ch.c.out, frame...), ch.held[len(frame):]
+	}
+	if len(ch.held) == 0 {
+		ch.held = nil
+	}
+	ch.c.wakeWriter()
+	ch.c.room.fire()
+}
+
+func (ch *channel) incomingFlow(body wire.Item) error {
+	var fields [flowEcho + 1]wire.Item
+	if err := body.Fields(fields[:]); err != nil {
+		return err
+	}
+	number := func(i int) uint32 {
+		n, _ := fields[i].Uint()
+		return n
+	}
+	ch.setPeerWindow(number(flowNextIncoming), number(flowIncoming))
+	echo, drain := fields[flowEcho].Bool(), fields[flowDrain].Bool()
+	handle, ofLink := fields[flowHandle].Uint()
+	if !ofLink {
+		if echo {
+			ch.writeFlow()
+		}
+		return nil
+	}
+	l, err := ch.linkOf(handle, true)
+	if err != nil || l.refused {
+		return err
+	}
+	count, counted := fields[flowCount].Uint()
+	switch {
+	case l.sending && drain: // Artemis wants its credit back when an address is full.
+		if l.limit = count + number(flowCredit); l.credit() > 0 {
+			l.count = l.limit
+		}
+		l.writeFlow(true)
+	case l.sending:
+		l.limit = count + number(flowCredit)
+	case counted && drain && after(count, l.count):
+		l.unused += count - l.count
+		l.count = count
+	}
+	if echo {
+		l.writeFlow(l.draining)
+	}
+	l.changed.fire()
+	return nil
+}
+
+func (ch *channel) endLinks(err error) {
+	for _, links := range []map[uint32]*link{ch.local, ch.remote} {
+		for _, l := range links {
+			l.end(err)
+		}
+	}
+}

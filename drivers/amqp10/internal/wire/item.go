@@ -1,0 +1,108 @@
+package wire
+
+import "encoding/binary"
+
+// An Item is one value that has been located and not decoded. Reading it
+// allocates nothing, which is for what comes with every message.
+// The zero Item is null.
+type Item struct {
+	// Descriptor is the standard's code for a described value, and otherwise zero.
+	Descriptor uint64
+
+	code    byte
+	content []byte
+	encoded []byte
+}
+
+// Next locates the value at the start of b, and returns what follows it.
+func Next(b []byte) (it Item, rest []byte, err error) {
+	rest = b
+	if len(b) > 3 && b[0] == 0 && b[1] == 0x53 {
+		it.Descriptor, rest = uint64(b[2]), b[3:]
+	}
+	// Other descriptors are rare, and are located like any value.
+	for descriptors := 0; len(rest) > 0 && rest[0] == 0; descriptors++ {
+		if len(rest) < 2 || descriptors > maxDepth {
+			return Item{}, nil, malformed("a descriptor is missing")
+		}
+		code := rest[1]
+		var own []byte
+		if own, rest, err = content(code, rest[2:]); err != nil {
+			return Item{}, nil, err
+		}
+		if it.Descriptor == 0 {
+			it.Descriptor = descriptorCode(code, own)
+		}
+	}
+	if len(rest) == 0 {
+		return Item{}, nil, malformed("a value is missing")
+	}
+	it.code = rest[0]
+	if it.content, rest, err = content(it.code, rest[1:]); err != nil {
+		return Item{}, nil, err
+	}
+	it.encoded = b[:len(b)-len(rest)]
+	return it, rest, nil
+}
+
+func descriptorCode(code byte, own []byte) uint64 {
+	switch v, _ := scalar(code, own); v := v.(type) {
+	case uint64:
+		return v
+	case Symbol:
+		return descriptorCodes[v]
+	}
+	return 0
+}
+
+// Fields locates the first len(into) elements of a list. Those that it lacks stay as they are.
+func (it Item) Fields(into []Item) error {
+	switch it.code {
+	case 0x45:
+		return nil
+	case 0xc0, 0xd0:
+	default:
+		return malformed("a value is not a list")
+	}
+	count, b, err := length(it.code, it.content)
+	for i := 0; err == nil && i < len(into) && uint64(i) < count; i++ {
+		into[i], b, err = Next(b)
+	}
+	return err
+}
+
+// Value decodes the item, and gives nil for one that is malformed.
+func (it Item) Value() any {
+	if it.code == 0 || it.code == 0x40 {
+		return nil
+	}
+	v, _, err := Decode(it.encoded)
+	if err != nil {
+		return nil
+	}
+	return v
+}
+
+// Bool reports whether the item is the boolean true.
+func (it Item) Bool() bool { return it.code == 0x41 || it.code == 0x56 && it.content[0] != 0 }
+
+// Uint returns the value of a uint.
+func (it Item) Uint() (n uint32, ok bool) {
+	switch it.code {
+	case 0x43:
+		return 0, true
+	case 0x52:
+		return uint32(it.content[0]), true
+	case 0x70:
+		return binary.BigEndian.Uint32(it.content), true
+	}
+	return 0, false
+}
+
+// Binary returns the value of a binary, which points into the input.
+func (it Item) Binary() (b []byte, ok bool) {
+	if it.code != 0xa0 && it.code != 0xb0 {
+		return nil, false
+	}
+	return it.content, true
+}
