@@ -18,6 +18,7 @@ type consumer struct {
 	sink    driver.Sink
 	link    *adapter.Receiver
 	match   func(*driver.Message) bool // what the broker may not have applied; nil for nothing
+	batch   []driver.Delivery          // scratch space of arrived
 
 	// own is the consumer's own AMQP session, on Classic. That broker keeps
 	// returned messages for the same link, and when the link ends it flags them
@@ -81,19 +82,26 @@ func (c *consumer) chooseMatch(source adapter.Source) error {
 
 // arrived leaves Delivery.Seen at zero: after a cut, both brokers count the
 // messages that were only fetched ahead.
-func (c *consumer) arrived(id uint32, payload []byte) {
-	d := c.conn.broker.codec.Decode(payload, c.source.Destination)
-	if d.Err == nil && c.match != nil && !c.match(d.Message) {
-		c.skip(id)
-		return
+func (c *consumer) arrived(arrivals []adapter.Arrival) {
+	for _, a := range arrivals {
+		d := c.conn.broker.codec.Decode(a.Payload, c.source.Destination)
+		if d.Err == nil && c.match != nil && !c.match(d.Message) {
+			c.skip(a.ID)
+			continue
+		}
+		if c.conn.broker.classic {
+			c.conn.checkDelay(d.Message)
+		}
+		if d.Exclusive = true; c.session != nil {
+			d.Tag = c.session.hold(delivery{c, a.ID, d.Message.ID})
+		}
+		c.batch = append(c.batch, d)
 	}
-	if c.conn.broker.classic {
-		c.conn.checkDelay(d.Message)
+	if len(c.batch) > 0 {
+		c.sink.Deliver(c.batch...)
 	}
-	if c.session != nil {
-		d.Tag = c.session.hold(delivery{c, id, d.Message.ID})
-	}
-	c.sink.Deliver(d)
+	clear(c.batch)
+	c.batch = c.batch[:0]
 }
 
 // skip takes a message off the subscription, and makes up for the credit that it used.

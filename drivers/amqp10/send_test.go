@@ -257,7 +257,10 @@ func TestDelayWithNoSchedulerIsRefused(t *testing.T) {
 	r := on(t, "classic")
 	// The scheduler passes on a message with a job id untouched, as if there were no scheduler.
 	n := network{edit: func(f *wire.Frame) {
-		sections, _ := wire.DecodeAll(f.Payload)
+		var sections []any
+		for v, rest, err := wire.Decode(f.Payload); err == nil; v, rest, err = wire.Decode(rest) {
+			sections = append(sections, v)
+		}
 		f.Payload = nil
 		for _, v := range sections {
 			if d, ok := v.(wire.Described); ok && d.Descriptor == wire.ApplicationProperties {

@@ -154,7 +154,7 @@ func (l *link) expectLateEnd() {
 	}
 }
 
-func (l *link) idle() bool { return l.credit() == 0 && !l.partial && !l.handling }
+func (l *link) idle() bool { return l.credit() == 0 && !l.partial && len(l.arrivals) == 0 }
 
 // remind announces the credit again and again. On Classic the late end of an
 // overtaken drain uses up one credit, and sends nothing.

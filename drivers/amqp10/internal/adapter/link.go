@@ -3,6 +3,7 @@ package adapter
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
 )
@@ -22,6 +23,7 @@ type link struct {
 	presettled  bool
 	pacing      Pacing
 	over        chan struct{} // closed when the link has ended
+	handling    sync.Mutex    // held while a callback of Start runs; locked before Conn.mu
 
 	// Guarded by Conn.mu. The peer's answer does not change after the attach.
 	ch           *channel
@@ -41,16 +43,16 @@ type link struct {
 	unanswered int // of a sending link: messages with no outcome yet
 
 	// Of a receiving link.
-	handler     func(id uint32, payload []byte)
-	handling    bool   // the handler is running
-	partial     bool   // part of a message has come
-	id          uint32 // of that message
-	parts       []byte // what has come of it
-	lastJoined  int    // the size of the last message that came in parts
-	unused      uint32 // credit that the current drain gave up
-	unannounced uint32 // credit that the broker has not been told of
-	stopping    bool   // nothing is refunded until the next grant
-	overtaken   int    // how many answers to a drain may be those of an earlier one
+	handler     func([]Arrival)
+	arrivals    []Arrival // for the handler; only the reading goroutine changes it
+	partial     bool      // part of a message has come
+	id          uint32    // of that message
+	parts       []byte    // what has come of it
+	lastJoined  int       // the size of the last message that came in parts
+	unused      uint32    // credit that the current drain gave up
+	unannounced uint32    // credit that the broker has not been told of
+	stopping    bool      // nothing is refunded until the next grant
+	overtaken   int       // how many answers to a drain may be those of an earlier one
 	reminding   bool
 }
 

@@ -68,7 +68,7 @@ func (ch *channel) incomingDisposition(body wire.Item) error {
 	switch state.Descriptor {
 	case wire.Accepted, wire.Declared:
 	case wire.Rejected:
-		err = peerError("the broker refused the message", wire.AsComposite(state.Value()).At(0))
+		err = peerError("the broker refused the message", state.Composite().At(0))
 	case wire.Released, wire.Modified:
 		err = errors.New("the broker did not take the message, as when its destination is full")
 	default:

@@ -58,10 +58,12 @@ func newPeer(t testing.TB, o Options) *peer {
 	p.ok(err)
 	p.receiver, err = p.session.Receiver(ctx, Source{Address: "in", Pacing: Pacing{RoundTrip: func(context.Context) error { return nil }}})
 	p.ok(err)
-	p.ok(p.receiver.Start(func(_ uint32, payload []byte) {
-		select {
-		case p.messages <- string(payload):
-		default:
+	p.ok(p.receiver.Start(func(arrivals []Arrival) {
+		for _, a := range arrivals {
+			select {
+			case p.messages <- string(a.Payload):
+			default:
+			}
 		}
 	}, func(error) {}))
 	return p

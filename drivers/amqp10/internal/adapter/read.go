@@ -19,6 +19,7 @@ type reader struct {
 	from   *bufio.Reader // holds a whole frame
 	header bool          // a protocol header comes next
 	ready  []byte        // what go-amqp has yet to read
+	due    []*link       // those with arrivals
 }
 
 // A watchedSocket fails a read after too long a silence, and once it is interrupted.
@@ -95,7 +96,7 @@ func (c *Conn) readNext() (err error) {
 
 // nextFrame returns bytes that are good until the next read.
 func (r *reader) nextFrame() ([]byte, error) {
-	header, err := r.from.Peek(wire.HeaderSize)
+	header, err := r.peek(wire.HeaderSize)
 	if err != nil {
 		return nil, err
 	}
@@ -103,14 +104,26 @@ func (r *reader) nextFrame() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	frame, err := r.from.Peek(size)
+	frame, err := r.peek(size)
 	if err == nil {
 		_, err = r.from.Discard(size)
 	}
 	return frame, err
 }
 
-// incoming deals with one frame. It needs c.mu, and releases it while a message is handled.
+// peek hands over the messages that have come, before it waits for the socket.
+func (r *reader) peek(n int) ([]byte, error) {
+	if r.from.Buffered() < n {
+		for _, l := range r.due {
+			l.handOver()
+		}
+		clear(r.due)
+		r.due = r.due[:0]
+	}
+	return r.from.Peek(n)
+}
+
+// incoming deals with one frame. It needs c.mu.
 func (c *Conn) incoming(raw []byte) error {
 	if c.err != nil {
 		return c.err

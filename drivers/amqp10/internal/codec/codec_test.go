@@ -99,7 +99,8 @@ func TestStoredMessage(t *testing.T) {
 
 func TestTimeToLiveBeyondItsField(t *testing.T) {
 	m := driver.Message{Destination: queue, Timestamp: 1, Expiration: 1<<32 + 2}
-	if h := header(&m); h.At(headerTTL) != nil {
+	v, _, _ := wire.Decode(appendHeader(nil, &m))
+	if h := wire.AsComposite(v); h.Code != wire.Header || h.At(headerTTL) != nil {
 		t.Errorf("the time to live wrapped to %v", h.At(headerTTL))
 	}
 }

@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -14,14 +13,6 @@ import (
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
-
-// sections is a message, taken apart.
-type sections struct {
-	header, fields          wire.Composite
-	annotations, properties wire.Map
-	bodyCode                uint64
-	body                    []any // one value for each section
-}
 
 // Decode reads a message that came from a destination, and keeps payload. It
 // sets the delivery's Message and Count, and Err if the message is not sound.
@@ -37,71 +28,39 @@ func (c Codec) Decode(payload []byte, from driver.Destination) driver.Delivery {
 		m.Body = driver.Body{Kind: driver.BytesBody, Data: payload}
 		err = fmt.Errorf("%w: %w", driver.ErrFormat, err)
 	}
-	earlier := min(wire.Field[uint32](s.header, headerDeliveryCount), math.MaxInt32-1)
-	return driver.Delivery{Message: m, Count: int(earlier) + 1, Err: err}
-}
-
-func (s *sections) read(b []byte) error {
-	values, err := wire.DecodeAll(b) // the sections before a fault are worth saving
-	for _, v := range values {
-		d, _ := v.(wire.Described)
-		code, _ := d.Descriptor.(uint64)
-		switch code {
-		case wire.Header:
-			s.header = wire.AsComposite(v)
-		case wire.Properties:
-			s.fields = wire.AsComposite(v)
-		case wire.MessageAnnotations:
-			s.annotations, _ = d.Value.(wire.Map)
-		case wire.ApplicationProperties:
-			s.properties, _ = d.Value.(wire.Map)
-		case wire.DeliveryAnnotations, wire.Footer:
-		case wire.Data, wire.Sequence, wire.Value:
-			if s.bodyCode != 0 && (code != s.bodyCode || code == wire.Value) {
-				return errors.New("the message has more than one body")
-			}
-			s.bodyCode, s.body = code, append(s.body, d.Value)
-		default:
-			return errors.New("the message holds something that is not one of AMQP's sections")
-		}
-	}
-	return err
-}
-
-func (s *sections) text(field int) string {
-	text, _ := wire.Text(s.fields.At(field))
-	return valid(text)
+	earlier, _ := s.header[headerDeliveryCount].Uint()
+	return driver.Delivery{Message: m, Count: int(min(earlier, math.MaxInt32-1)) + 1, Err: err}
 }
 
 func (c Codec) headers(s *sections, from driver.Destination) *driver.Message {
 	const defaultPriority, maxPriority = 4, 9
 	m := &driver.Message{
-		ID:            messageID(s.fields.At(fieldID)),
-		CorrelationID: correlationID(s.fields.At(fieldCorrelationID)),
+		ID:            messageID(s.fields[fieldID].Scalar()),
+		CorrelationID: correlationID(s.fields[fieldCorrelationID].Scalar()),
 		Destination:   from,
 		Type:          s.text(fieldSubject),
 		GroupID:       s.text(fieldGroupID),
-		Timestamp:     int64(wire.Field[wire.Timestamp](s.fields, fieldCreation)),
-		Expiration:    int64(wire.Field[wire.Timestamp](s.fields, fieldExpiry)),
-		Persistent:    wire.Field[bool](s.header, headerDurable),
+		Timestamp:     int64(s.fields[fieldCreation].Timestamp()),
+		Expiration:    int64(s.fields[fieldExpiry].Timestamp()),
+		Persistent:    s.header[headerDurable].Bool(),
 		Priority:      defaultPriority,
 	}
-	if priority, ok := s.header.At(headerPriority).(uint8); ok {
+	if priority, ok := s.header[headerPriority].Scalar().(uint8); ok {
 		m.Priority = min(priority, maxPriority)
 	}
-	if ttl := wire.Field[uint32](s.header, headerTTL); ttl > 0 && m.Expiration == 0 {
+	if ttl, _ := s.header[headerTTL].Uint(); ttl > 0 && m.Expiration == 0 {
 		m.Expiration = time.Now().UnixMilli() + int64(ttl)
 	}
 	if address := s.text(fieldReplyTo); address != "" {
-		kind, _ := integer(s.annotations.Get(replyToKey))
+		kind, _ := integer(s.annotations.replyKind)
 		m.ReplyTo = c.Destination(address, ofKind(int(kind), ""))
 	}
-	m.DeliveryTime, _ = integer(s.annotations.Get(deliveryTimeKey))
-	m.Origin, _ = s.annotations.Get(originKey).(string)
-	if id, ok := s.annotations.Get(idKey).(string); ok && s.properties.Get(schedulerProperty) != nil {
+	m.DeliveryTime, _ = integer(s.annotations.deliveryTime)
+	m.Origin, _ = s.annotations.origin.(string)
+	if id, ok := s.annotations.id.(string); ok && s.properties.Get(schedulerProperty) != nil {
 		m.ID = messageID(wireID(id))
-		m.Timestamp, _ = integer(s.annotations.Get(timestampKey))
-		m.Expiration, _ = integer(s.annotations.Get(expirationKey))
+		m.Timestamp, _ = integer(s.annotations.timestamp)
+		m.Expiration, _ = integer(s.annotations.expiration)
 	}
 	return m
 }
@@ -140,7 +99,7 @@ func (c Codec) readProperties(m *driver.Message, s *sections) (err error) {
 			set(name, propertyValue(e.Value))
 		}
 	}
-	if n, ok := s.fields.At(fieldGroupSequence).(uint32); ok {
+	if n, ok := s.fields[fieldGroupSequence].Uint(); ok {
 		set(groupSequenceProperty, int32(n))
 	}
 	return err
@@ -165,17 +124,7 @@ func adopt(m *driver.Message, name string, v any) {
 func (s *sections) readBody() (driver.Body, error) {
 	switch s.bodyCode {
 	case wire.Data:
-		parts := make([][]byte, len(s.body))
-		for i, v := range s.body {
-			var ok bool
-			if parts[i], ok = v.([]byte); !ok && v != nil {
-				return driver.Body{}, errors.New("a data section is not binary")
-			}
-		}
-		if len(parts) == 1 {
-			return s.binaryBody(parts[0]), nil
-		}
-		return s.binaryBody(bytes.Join(parts, nil)), nil
+		return s.binaryBody(s.data), nil
 	case wire.Sequence:
 		var all []any
 		for _, v := range s.body {
@@ -222,7 +171,7 @@ func (s *sections) valueBody(v any) driver.Body {
 // emptyBody is the body of a message with no content: of the kind that its
 // annotation gives, or else of the kind unmarked.
 func (s *sections) emptyBody(unmarked driver.BodyKind) driver.Body {
-	kind, marked := integer(s.annotations.Get(typeKey))
+	kind, marked := integer(s.annotations.kind)
 	switch {
 	case kind == int64(objectType) || s.text(fieldContentType) == javaContentType:
 		return driver.Body{Kind: driver.ObjectBody, ContentType: javaContentType, Data: []byte{}}
@@ -245,9 +194,9 @@ func (s *sections) binaryBody(data []byte) driver.Body {
 		data = []byte{}
 	}
 	contentType := s.text(fieldContentType)
-	kind, marked := integer(s.annotations.Get(typeKey))
+	kind, marked := integer(s.annotations.kind)
 	switch {
-	case contentType == javaContentType, kind == int64(objectType), s.annotations.Get(objectKey) == true:
+	case contentType == javaContentType, kind == int64(objectType), s.annotations.object == true:
 		return driver.Body{Kind: driver.ObjectBody, ContentType: cmp.Or(contentType, bytesContentType), Data: data}
 	case marked && kind == int64(plainType) && len(data) == 0:
 		return driver.Body{}

@@ -15,30 +15,29 @@ const (
 // Decode reads the value at the start of b and returns what follows it.
 // Binary values point into b.
 func Decode(b []byte) (v any, rest []byte, err error) {
-	d := decoder{items: len(b) + freeItems}
+	d := NewDecoder(len(b))
 	return d.value(b, 0)
 }
 
-// DecodeAll reads all the values in b, or those before a fault. They share one
-// allowance of elements: with one each, many short values could each claim as
-// many as the whole input has bytes.
-func DecodeAll(b []byte) (values []any, err error) {
-	d := decoder{items: len(b) + freeItems}
-	for len(b) > 0 {
-		var v any
-		if v, b, err = d.value(b, 0); err != nil {
-			return values, err
-		}
-		values = append(values, v)
-	}
-	return values, nil
-}
-
-type decoder struct {
+// A Decoder reads the values of one input. They share one allowance of elements: with
+// one each, many short values could each claim as many as the whole input has bytes.
+type Decoder struct {
 	items int // how many more elements the input may claim to hold
 }
 
-func (d *decoder) value(b []byte, depth int) (any, []byte, error) {
+// NewDecoder returns a decoder for an input of size bytes.
+func NewDecoder(size int) Decoder { return Decoder{items: size + freeItems} }
+
+// Content decodes an item without its descriptor.
+func (d *Decoder) Content(it Item) (any, error) {
+	v, _, err := d.value(it.encoded, 0)
+	if described, ok := v.(Described); ok {
+		v = described.Value
+	}
+	return v, err
+}
+
+func (d *Decoder) value(b []byte, depth int) (any, []byte, error) {
 	if len(b) == 0 {
 		return nil, nil, malformed("a value is missing")
 	}
@@ -53,7 +52,7 @@ func (d *decoder) value(b []byte, depth int) (any, []byte, error) {
 	return Described{descriptor, v}, b, err
 }
 
-func (d *decoder) descriptor(b []byte, depth int) (any, []byte, error) {
+func (d *Decoder) descriptor(b []byte, depth int) (any, []byte, error) {
 	if depth > maxDepth {
 		return nil, nil, malformed("values nest deeper than %d", maxDepth)
 	}
@@ -97,7 +96,7 @@ func length(code byte, b []byte) (uint64, []byte, error) {
 	return 0, nil, malformed("a length is cut short")
 }
 
-func (d *decoder) primitive(code byte, b []byte, depth int) (v any, rest []byte, err error) {
+func (d *Decoder) primitive(code byte, b []byte, depth int) (v any, rest []byte, err error) {
 	if b, rest, err = content(code, b); err != nil {
 		return nil, nil, err
 	}
@@ -171,7 +170,7 @@ func scalar(code byte, b []byte) (any, error) {
 	return nil, malformed("unknown format code %#02x", code)
 }
 
-func (d *decoder) compound(code byte, b []byte, depth int) (any, error) {
+func (d *Decoder) compound(code byte, b []byte, depth int) (any, error) {
 	if depth > maxDepth {
 		return nil, malformed("values nest deeper than %d", maxDepth)
 	}
@@ -201,7 +200,7 @@ func (d *decoder) compound(code byte, b []byte, depth int) (any, error) {
 	return items, nil
 }
 
-func (d *decoder) entries(count int, b []byte, depth int) (m Map, err error) {
+func (d *Decoder) entries(count int, b []byte, depth int) (m Map, err error) {
 	if count%2 != 0 {
 		return nil, malformed("a map has a key with no value")
 	}
@@ -219,7 +218,7 @@ func (d *decoder) entries(count int, b []byte, depth int) (m Map, err error) {
 
 // array drops the descriptor that the elements may share: repeating it would
 // let a short input stand for a huge value.
-func (d *decoder) array(count int, b []byte, depth int) (items []any, err error) {
+func (d *Decoder) array(count int, b []byte, depth int) (items []any, err error) {
 	items = make([]any, count)
 	if count == 0 {
 		return items, nil

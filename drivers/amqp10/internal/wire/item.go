@@ -58,7 +58,7 @@ func descriptorCode(code byte, own []byte) uint64 {
 // Fields locates the first len(into) elements of a list. Those that it lacks stay as they are.
 func (it Item) Fields(into []Item) error {
 	switch it.code {
-	case 0x45:
+	case 0x40, 0x45:
 		return nil
 	case 0xc0, 0xd0:
 	default:
@@ -71,16 +71,46 @@ func (it Item) Fields(into []Item) error {
 	return err
 }
 
-// Value decodes the item, and gives nil for one that is malformed.
-func (it Item) Value() any {
-	if it.code == 0 || it.code == 0x40 {
+// Entries visits the keys and values of a map.
+func (it Item) Entries(visit func(key, value Item)) error {
+	if it.Null() {
 		return nil
 	}
-	v, _, err := Decode(it.encoded)
-	if err != nil {
+	if it.code != 0xc1 && it.code != 0xd1 {
+		return malformed("a value is not a map")
+	}
+	count, b, err := length(it.code, it.content)
+	if count%2 != 0 {
+		return malformed("a map has a key with no value")
+	}
+	for ; err == nil && count > 0; count -= 2 {
+		var key, value Item
+		if key, b, err = Next(b); err != nil {
+			break
+		}
+		if value, b, err = Next(b); err == nil {
+			visit(key, value)
+		}
+	}
+	return err
+}
+
+// Null reports whether the item is null.
+func (it Item) Null() bool { return it.code == 0 || it.code == 0x40 }
+
+// Scalar decodes the item, and gives nil for a list, a map, an array or a described value.
+func (it Item) Scalar() any {
+	if it.Null() || it.code >= 0xc0 || it.encoded[0] == 0 {
 		return nil
 	}
+	v, _ := scalar(it.code, it.content)
 	return v
+}
+
+// Composite decodes the item, and gives a Code of zero if it is not a sound composite.
+func (it Item) Composite() Composite {
+	v, _, _ := Decode(it.encoded)
+	return AsComposite(v)
 }
 
 // Bool reports whether the item is the boolean true.
@@ -97,6 +127,23 @@ func (it Item) Uint() (n uint32, ok bool) {
 		return binary.BigEndian.Uint32(it.content), true
 	}
 	return 0, false
+}
+
+// Timestamp returns the value of a timestamp, and zero for any other item.
+func (it Item) Timestamp() Timestamp {
+	if it.code != 0x83 {
+		return 0
+	}
+	return Timestamp(binary.BigEndian.Uint64(it.content))
+}
+
+// Text returns the bytes of a string or a symbol, which point into the input.
+func (it Item) Text() (b []byte, ok bool) {
+	switch it.code {
+	case 0xa1, 0xb1, 0xa3, 0xb3:
+		return it.content, true
+	}
+	return nil, false
 }
 
 // Binary returns the value of a binary, which points into the input.

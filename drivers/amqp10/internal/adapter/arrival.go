@@ -1,0 +1,95 @@
+package adapter
+
+import "github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+
+// An Arrival is a whole message, with its delivery id.
+type Arrival struct {
+	ID      uint32
+	Payload []byte
+}
+
+// Start calls handle with the messages of each read and then, when the link has ended,
+// ended. They run one at a time, with no lock held. handle may keep the payloads but not
+// the slice, and must not block: it runs on the goroutine that reads the socket.
+func (l *Receiver) Start(handle func([]Arrival), ended func(error)) error {
+	c := l.s.c
+	c.mu.Lock()
+	l.handler = handle
+	if l.stepped() && l.keep {
+		l.expectLateEnd() // Classic keeps that of an earlier link in a durable subscription.
+	}
+	c.mu.Unlock()
+	return c.Go(func() {
+		<-l.over
+		l.handling.Lock()
+		defer l.handling.Unlock()
+		ended(l.Err())
+	})
+}
+
+func (ch *channel) incomingTransfer(body wire.Item, payload []byte) error {
+	var fields [transferAborted + 1]wire.Item
+	if err := body.Fields(fields[:]); err != nil {
+		return err
+	}
+	l, err := ch.linkOf(fields[transferHandle].Uint())
+	if err != nil {
+		return err
+	}
+	if l.sending || l.refused {
+		return violation("a message came on a link that does not receive")
+	}
+	if !l.partial {
+		var ok bool
+		if l.id, ok = fields[transferID].Uint(); !ok {
+			return violation("a message has no delivery id")
+		}
+	}
+	ch.countIncoming()
+	aborted := fields[transferAborted].Bool()
+	if l.join(payload, fields[transferMore].Bool() && !aborted); l.partial {
+		return nil
+	}
+	payload, l.parts = l.parts, nil
+	l.count++
+	if aborted {
+		l.unannounced++
+	}
+	l.announce()
+	if aborted || l.handler == nil {
+		l.changed.fire()
+		return nil
+	}
+	if l.arrivals = append(l.arrivals, Arrival{l.id, payload}); len(l.arrivals) == 1 {
+		ch.c.reader.due = append(ch.c.reader.due, l)
+	}
+	return nil
+}
+
+// handOver calls the handler, unless the link has ended and so given the messages back.
+func (l *link) handOver() {
+	c := l.s.c
+	l.handling.Lock()
+	if l.Err() == nil {
+		l.handler(l.arrivals)
+	}
+	l.handling.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	clear(l.arrivals)
+	l.arrivals = l.arrivals[:0]
+	l.changed.fire()
+}
+
+// join adds the payload of a frame to its message. A long message is expected to be like the last.
+func (l *link) join(payload []byte, more bool) {
+	const maxGuess, slack = 4 << 20, 256
+	if more && !l.partial {
+		l.parts = make([]byte, 0, min(l.lastJoined+slack, maxGuess))
+	}
+	l.parts = append(l.parts, payload...)
+	if l.partial && !more {
+		l.lastJoined = len(l.parts)
+	}
+	l.partial = more
+}
