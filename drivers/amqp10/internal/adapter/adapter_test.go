@@ -2,6 +2,7 @@ package adapter
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"math"
 	"reflect"
@@ -191,4 +192,71 @@ func TestLimitsOfThePeer(t *testing.T) {
 		t.Errorf("an address longer than a frame gave %v", err)
 	}
 	p.ok(p.conn.Err())
+}
+
+func sessionFlow(nextIncoming, window uint32) []byte {
+	return frame(wire.Flow, nextIncoming, window, zero, uint32(1000))
+}
+
+func TestFramesWaitInOrderForThePeersWindow(t *testing.T) {
+	p := newPeer(t, anonymous)
+	p.say(linkFlow(0, 0, 10, false))
+	p.say(sessionFlow(0, 2))
+	p.sync()
+	p.send(make([]byte, 3*peerFrameLimit), nil) // four frames
+	p.receiver.Grant(1)
+	cancelled, cancel := context.WithCancel(p.ctx)
+	cancel()
+	if err := p.sender.Send(cancelled, Transfer{Payload: []byte("m")}); !errors.Is(err, context.Canceled) {
+		t.Errorf("a send to a shut window gave %v", err)
+	}
+	for written, want := range [][]uint64{2: {wire.Transfer, wire.Transfer}, 3: {wire.Transfer}, 4: {wire.Transfer, wire.Flow}} {
+		if want == nil {
+			continue
+		}
+		p.say(sessionFlow(uint32(written-1), 1))
+		if got := p.sync(); !slices.Equal(got, want) {
+			t.Fatalf("with a window up to %d came the frames %x, want %x", written, got, want)
+		}
+	}
+}
+
+func TestOwnWindowStaysOpen(t *testing.T) {
+	p := newPeer(t, anonymous)
+	p.receiver.Grant(1)
+	window := wire.Field[uint32](p.next(wire.Flow).Body, flowIncoming)
+	p.say(bytes.Repeat(transfer("x", one, zero, []byte{1}, zero, false, true), int(window)))
+	if flow := p.next(wire.Flow).Body; wire.Field[uint32](flow, flowNextIncoming) == 0 || flow.At(flowIncoming) != window {
+		t.Errorf("within one long message came %v", flow)
+	}
+	p.say(transfer("", one))
+	if got := <-p.messages; len(got) != int(window) {
+		t.Errorf("%d bytes came of %d", len(got), window)
+	}
+}
+
+func TestNoTransactionIsLeftOpen(t *testing.T) {
+	p := newPeer(t, anonymous)
+	c, err := p.session.Coordinator(p.ctx)
+	p.ok(err)
+	p.say(linkFlow(2, 0, 10, false))
+	for id, want := range []uint64{wire.Declare, wire.Discharge, wire.Declare, wire.Discharge} {
+		if id < 3 {
+			_, err = c.Barrier(p.ctx)
+			p.ok(err)
+		} else {
+			c.Retire(p.ctx)
+		}
+		section, _, err := wire.Decode(p.next(wire.Transfer).Payload)
+		p.ok(err)
+		command, txn := wire.AsComposite(section.(wire.Described).Value), []byte{byte(id / 2)}
+		if command.Code != want || want == wire.Discharge && !reflect.DeepEqual(command.Fields, []any{txn, true}) {
+			t.Fatalf("command %d is %v", id, command)
+		}
+		state := Accepted
+		if want == wire.Declare {
+			state = wire.Of(wire.Declared, txn)
+		}
+		p.say(frame(wire.Disposition, true, uint32(id), nil, true, state))
+	}
 }

@@ -155,3 +155,17 @@ func (p *peer) send(payload, txn []byte) <-chan error {
 	p.ok(p.sender.Send(p.ctx, Transfer{Payload: payload, Txn: txn, Done: func(_ []byte, err error) { outcome <- err }}))
 	return outcome
 }
+
+// sync returns the kinds of the frames that the adapter has written, once it has
+// dealt with all that the peer said.
+func (p *peer) sync() (codes []uint64) {
+	p.Helper()
+	p.say(frame(0)) // The pipe takes it only when the adapter has asked for more.
+	p.conn.mu.Lock()
+	p.conn.write(wire.Frame{Body: wire.Of(wire.Error)})
+	p.conn.mu.Unlock()
+	for f := <-p.frames; f.Body.Code != wire.Error; f = <-p.frames {
+		codes = append(codes, f.Body.Code)
+	}
+	return codes
+}

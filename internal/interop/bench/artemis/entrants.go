@@ -37,6 +37,12 @@ func entrants(brokerURL string, warmUp bool, run func([]bench.Entrant) error) er
 	defer qpid.client.Stop()
 	qpid.stage = us.Stage
 
+	// Like the rivals, it replies without asking whether the requester's queue still exists.
+	clustered, query := *broker, broker.Query()
+	query.Set("clustered", "true")
+	clustered.RawQuery = query.Encode()
+	unchecked := bench.Polyjms(bench.URL(clustered.String())).Jobs[bench.RequestReply]
+
 	coreJobs := core.jobs(bench.SendSync, bench.SendPipelined, bench.SendTransient, bench.ConsumeAuto, bench.ConsumeDupsOK, bench.RequestReply)
 	qpidJobs := qpid.jobs(bench.SendPipelined, bench.SendTransient, bench.ConsumeDupsOK, bench.MoveTx, bench.RequestReply)
 	return run([]bench.Entrant{
@@ -44,6 +50,7 @@ func entrants(brokerURL string, warmUp bool, run func([]bench.Entrant) error) er
 		{Name: "raw", Stage: us.Stage, Jobs: raw.jobs()},
 		{Name: "raw", Stage: core.stage, Jobs: core.jobs(bench.MoveTx)}, // go-amqp has no transactions
 		{Name: "raw-unconfirmed", Stage: us.Stage, Jobs: map[bench.Job]bench.Func{bench.ConsumeAuto: raw.consume}},
+		{Name: "polyjms-unchecked", Stage: us.Stage, Jobs: map[bench.Job]bench.Func{bench.RequestReply: unchecked}},
 		{Name: "java", Stage: core.stage, Jobs: coreJobs},
 		{Name: "java-qpid", Stage: qpid.stage, Jobs: qpidJobs},
 	})
