@@ -210,3 +210,18 @@ func TestUnusableBackends(t *testing.T) {
 		want(t, report.Results[0], conformance.Fail, says)
 	}
 }
+
+func TestLongCasesGetMoreTimeButNotForEver(t *testing.T) {
+	committingIn := func(d time.Duration) func(*mem.Broker) conformance.Backend {
+		return broken.Twist{Commit: func(ctx context.Context, s driver.Session, b driver.Batch) error {
+			select {
+			case <-time.After(d):
+			case <-ctx.Done():
+			}
+			return s.Commit(ctx, b)
+		}}.On
+	}
+	want(t, runRow(t, "tx.send.commit", committingIn(3*time.Minute)), conformance.Fail, "out of time after 2m0s")
+	want(t, runRow(t, "tx.long", committingIn(3*time.Minute)), conformance.Pass, "")
+	want(t, runRow(t, "tx.long", committingIn(time.Hour)), conformance.Fail, "out of time after 6m0s")
+}
