@@ -256,26 +256,21 @@ func (p *pump) finish(c *parcel, count func(*Status)) {
 // acknowledge settles what has crossed, until last is closed. It returns only the
 // failures that came after ctx had ended, and warns of the others.
 func (p *pump) acknowledge(ctx, finishing context.Context, last <-chan struct{}) (failures error) {
-	for more := true; more; {
-		select {
-		case <-last:
-			more = false
-		default:
+	for half := p.window.collect(last); half != nil; half = p.window.collect(last) {
+		messages := make([]*jms.Message, len(half))
+		for i, c := range half {
+			messages[i] = c.message
 		}
-		x := p.window.collect(last)
-		if len(x.messages) == 0 {
-			continue
-		}
-		if err := p.in.Ack(finishing, x.messages...); err != nil {
-			err = fmt.Errorf("%s on the target, and may be repeated: %w", areMessages(len(x.messages)), err)
+		if err := p.in.Ack(finishing, messages...); err != nil {
+			err = fmt.Errorf("%s on the target, and may be repeated: %w", areMessages(len(half)), err)
 			if ctx.Err() != nil {
 				failures = gather(failures, err)
 			} else {
 				p.bridge.config.Warn(p.about(err))
 			}
 		}
-		p.lane.update(func(s *Status) { s.InFlight -= len(x.messages) })
-		p.window.release(x)
+		p.lane.update(func(s *Status) { s.InFlight -= len(half) })
+		p.window.release(half)
 	}
 	return failures
 }

@@ -2,42 +2,46 @@ package bridge
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
-
-	"github.com/polyjms/polyjms/jms"
 )
 
 const (
 	// windowBytes bounds a window, but for the last message that it took.
 	windowBytes = 32 << 20
 
-	// ackDelay is the longest that a message which has crossed waits for others to
+	// ackDelay is about the longest that a message which has crossed waits for others to
 	// share its acknowledgement.
 	ackDelay = 250 * time.Millisecond
 )
 
 // A window bounds the messages that a pump has taken and not yet acknowledged. It
 // has them acknowledged by halves, so that one half moves while the other settles.
+// An acknowledgement of more would leave the pump with nothing to do.
 type window struct {
 	limit int
-	timer *time.Timer   // runs from the first of crossed
-	due   chan struct{} // has a token when crossed is not to wait for the timer
+	timer *time.Timer   // runs while some have crossed
+	due   chan struct{} // has a token when collect has news
 	freed chan struct{} // has one after a release
 
-	mu          sync.Mutex // guards the rest
-	held, bytes int
-	crossed     crossing
+	mu      sync.Mutex // guards the rest
+	held    load
+	crossed load      // of queue
+	queue   []*parcel // those that need nothing more but their acknowledgement
+	hurry   bool      // they are not to wait for others
 }
 
-// A crossing is messages that need nothing more but their acknowledgement.
-type crossing struct {
-	messages []*jms.Message
-	bytes    int
-}
+type load struct{ messages, bytes int }
+
+func (l *load) add(c *parcel)    { l.messages, l.bytes = l.messages+1, l.bytes+c.size }
+func (l *load) remove(c *parcel) { l.messages, l.bytes = l.messages-1, l.bytes-c.size }
+
+func (w *window) isHalf(l load) bool { return 2*l.messages >= w.limit || 2*l.bytes >= windowBytes }
 
 func newWindow(limit int) *window {
-	w := &window{limit: limit, timer: time.NewTimer(ackDelay), due: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+	w := &window{limit: limit, due: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+	w.timer = time.AfterFunc(ackDelay, w.flush)
 	w.timer.Stop()
 	return w
 }
@@ -46,46 +50,72 @@ func newWindow(limit int) *window {
 func (w *window) take(c *parcel) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.held, w.bytes = w.held+1, w.bytes+c.size
+	w.held.add(c)
 }
 
 // cross notes that c may be acknowledged.
 func (w *window) cross(c *parcel) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	x := &w.crossed
-	x.messages, x.bytes = append(x.messages, c.message), x.bytes+c.size
-	switch {
-	case 2*len(x.messages) >= w.limit || 2*x.bytes >= windowBytes:
-		signal(w.due)
-	case len(x.messages) == 1:
+	if w.queue = append(w.queue, c); len(w.queue) == 1 {
 		w.timer.Reset(ackDelay)
 	}
+	if w.crossed.add(c); w.isHalf(w.crossed) {
+		signal(w.due)
+	}
 }
 
-// collect waits until an acknowledgement is due or last is closed, and returns what
-// has crossed, which the caller must release.
-func (w *window) collect(last <-chan struct{}) (x crossing) {
-	select {
-	case <-w.due:
-	case <-w.timer.C:
-	case <-last:
-	}
+// flush makes all that has crossed due.
+func (w *window) flush() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.timer.Stop()
-	select {
-	case <-w.due:
-	default:
-	}
-	x, w.crossed = w.crossed, crossing{}
-	return x
+	w.hurry = len(w.queue) > 0
+	signal(w.due)
 }
 
-func (w *window) release(x crossing) {
+// collect waits for messages whose acknowledgement is due, which the caller must
+// release. Once last is closed all are due, and nil means that there are no more.
+func (w *window) collect(last <-chan struct{}) []*parcel {
+	for {
+		if half := w.takeDue(); half != nil {
+			return half
+		}
+		select {
+		case <-w.due:
+		case <-last:
+			w.flush()
+			return w.takeDue()
+		}
+	}
+}
+
+func (w *window) takeDue() (half []*parcel) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.held, w.bytes = w.held-len(x.messages), w.bytes-x.bytes
+	if !w.hurry && !w.isHalf(w.crossed) {
+		return nil
+	}
+	var taken load
+	for _, c := range w.queue {
+		w.crossed.remove(c)
+		if taken.add(c); w.isHalf(taken) {
+			break
+		}
+	}
+	half, w.queue = w.queue[:taken.messages], slices.Clone(w.queue[taken.messages:])
+	if w.timer.Reset(ackDelay); len(w.queue) == 0 {
+		w.hurry = false
+		w.timer.Stop()
+	}
+	return half
+}
+
+func (w *window) release(half []*parcel) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, c := range half {
+		w.held.remove(c)
+	}
 	signal(w.freed)
 }
 
@@ -93,18 +123,18 @@ func (w *window) release(x crossing) {
 func (w *window) holds() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.held
+	return w.held.messages
 }
 
 // awaitRoom waits until another message may be taken.
 func (w *window) awaitRoom(ctx context.Context) error {
-	return w.await(ctx, func() bool { return w.held < w.limit && w.bytes < windowBytes })
+	return w.await(ctx, func() bool { return w.held.messages < w.limit && w.held.bytes < windowBytes })
 }
 
 // awaitEmpty has all acknowledged now. Every message that was taken must have crossed.
 func (w *window) awaitEmpty(ctx context.Context) error {
-	signal(w.due)
-	return w.await(ctx, func() bool { return w.held == 0 })
+	w.flush()
+	return w.await(ctx, func() bool { return w.held.messages == 0 })
 }
 
 // await is for one goroutine at a time.
