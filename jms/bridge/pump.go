@@ -163,14 +163,18 @@ func (p *pump) take(ctx context.Context, receive func(context.Context) (*jms.Mes
 	return c, nil
 }
 
-// receiveMore is Receive, but in a drain gives up after a lull.
-func (p *pump) receiveMore(ctx context.Context) (*jms.Message, error) {
+// receiver returns the consumer's Receive, which in a drain calls giveUp after a lull.
+func (p *pump) receiver(giveUp func()) func(context.Context) (*jms.Message, error) {
 	if !p.bridge.draining {
+		return p.consumer.Receive
+	}
+	timer := time.AfterFunc(lull, giveUp)
+	timer.Stop()
+	return func(ctx context.Context) (*jms.Message, error) {
+		timer.Reset(lull)
+		defer timer.Stop()
 		return p.consumer.Receive(ctx)
 	}
-	ctx, cancel := context.WithTimeout(ctx, lull)
-	defer cancel()
-	return p.consumer.Receive(ctx)
 }
 
 // stream sends c and those that follow it without waiting, until a send fails or no
@@ -178,6 +182,7 @@ func (p *pump) receiveMore(ctx context.Context) (*jms.Message, error) {
 func (p *pump) stream(ctx, finishing context.Context, c *parcel) ([]*parcel, error) {
 	taking, endTaking := context.WithCancel(ctx)
 	defer endTaking()
+	receive := p.receiver(endTaking)
 	// A failure also withdraws the send that is waiting for a new connection, which
 	// would overtake those that were lost with the old one.
 	sending, endSends := context.WithCancel(finishing)
@@ -203,7 +208,7 @@ func (p *pump) stream(ctx, finishing context.Context, c *parcel) ([]*parcel, err
 			c.err, unsent = err, []*parcel{c}
 			break
 		}
-		c, _ = p.take(taking, p.receiveMore) // If the consumer has failed, the next receive says so.
+		c, _ = p.take(taking, receive) // If the consumer has failed, the next receive says so.
 	}
 	if p.producer == nil {
 		return unsent, nil
