@@ -205,11 +205,11 @@ func TestListenerAndTemplate(t *testing.T) {
 		return mustLoad(t, write(t, "a.yml", "spring.artemis.user: u\nspring.jms: "+jms))
 	}
 	l, err := load("{listener: {concurrency: 2, max-concurrency: 5, acknowledge-mode: client}}").Listener("q", "")
-	if want := (Listener{jms.Queue("q"), []jms.ServeOption{jms.WithConcurrency(5)}, jms.Transacted}); err != nil || !reflect.DeepEqual(l, want) {
+	if want := (Listener{jms.Queue("q"), []jms.ServeOption{jms.WithConcurrency(5)}, nil, jms.Transacted}); err != nil || !reflect.DeepEqual(l, want) {
 		t.Errorf("got %+v and %v", l, err)
 	}
 	durable := load("{subscription-durable: true, listener.session: {transacted: false, acknowledge-mode: DUPS_OK}}")
-	if l, err = durable.Listener("t", "s"); err != nil || l.From != jms.Topic("t") || len(l.Options) != 1 || l.AckMode != jms.DupsOKAck {
+	if l, err = durable.Listener("t", "s"); err != nil || l.From != jms.Topic("t") || len(l.Options) != 1 || len(l.ConsumerOptions) != 1 || l.AckMode != jms.DupsOKAck {
 		t.Errorf("got %+v and %v", l, err)
 	}
 	if _, err = durable.Listener("t", ""); err == nil {

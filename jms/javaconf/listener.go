@@ -11,11 +11,15 @@ type Listener struct {
 	// From is the queue or topic to serve.
 	From jms.Destination
 
-	// Options hold the concurrency, the subscription, and the destination's own options.
+	// Options are ConsumerOptions and the concurrency.
 	Options []jms.ServeOption
 
+	// ConsumerOptions hold the subscription, the prefetch and the destination's own options.
+	ConsumerOptions []jms.ConsumerOption
+
 	// AckMode is [jms.Transacted], as Serve always is, unless the configuration
-	// asks for another mode. For that, open a session and use [jms.Consumer.Listen].
+	// asks for another mode. For that, open a session of your own, make a consumer
+	// with ConsumerOptions, and use [jms.Consumer.Listen].
 	AckMode jms.AckMode
 }
 
@@ -38,7 +42,7 @@ func (c *Config) Listener(destination, subscription string) (Listener, error) {
 		}
 		options = append(options, jms.WithDurable(subscription))
 	}
-	l := Listener{From: from, AckMode: u.ackMode}
+	l := Listener{From: from, ConsumerOptions: options, AckMode: u.ackMode}
 	for _, o := range options {
 		l.Options = append(l.Options, o)
 	}
