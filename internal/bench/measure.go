@@ -71,7 +71,7 @@ func Measure(ctx context.Context, e Entrant, p Plan) (res Result, err error) {
 	roundUp := func(n int) int { return (max(n, 1) + unit - 1) / unit * unit }
 	name := cmp.Or(p.Queue, NewQueueName())
 	warm, tail := roundUp(p.Count/10), 0
-	if p.Job == ConsumeDupsOK || p.Job == MoveTx {
+	if p.Job == ConsumeAuto || p.Job == ConsumeDupsOK || p.Job == MoveTx {
 		// A full window at both ends, so that what is fetched before the clock starts
 		// is made up for by what is fetched before it stops.
 		tail = roundUp(min(p.Count, 1000, 16<<20/p.Size))
