@@ -1,0 +1,108 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/polyjms/polyjms/internal/bench"
+)
+
+const (
+	// batchBytes is just below what a stock broker takes in one batch.
+	batchBytes = 1_000_000
+	// fetchBytes is the size of a fetch, as in polyjms and by default in most clients.
+	fetchBytes = 1 << 20
+	// fetchWait bounds a fetch that finds nothing, for which some libraries wait when they close.
+	fetchWait = 100 * time.Millisecond
+	// unbounded is the window of a sender that waits only at the end.
+	unbounded = 10_000
+)
+
+// ahead is how many messages a consumer keeps ready.
+func ahead(r *bench.Round) int { return max(1, min(1000, (16<<20)/r.Size)) }
+
+// A committer commits offsets beside the loop that receives, with one commit under way.
+type committer struct {
+	running sync.WaitGroup
+	err     error
+}
+
+// start waits for the last commit, and begins another.
+func (c *committer) start(commit func() error) error {
+	if err := c.wait(); err != nil {
+		return err
+	}
+	c.running.Go(func() { c.err = commit() })
+	return nil
+}
+
+func (c *committer) wait() error {
+	c.running.Wait()
+	return c.err
+}
+
+// receiveAll times a consumer that commits after every so many messages: in the loop
+// if that is one, and otherwise beside it. It commits the rest after the clock has stopped.
+func receiveAll[M any](r *bench.Round, every int, next func() (M, []byte, error), commit func(M) error) error {
+	var c committer
+	var last M
+	count := 0
+	err := r.Time(func(n int) error {
+		for range n {
+			m, body, err := next()
+			if err == nil {
+				err = r.Got(body)
+			}
+			switch last, count = m, count+1; {
+			case err != nil:
+			case every == 1:
+				err = commit(m)
+			case count%every == 0:
+				err = c.start(func() error { return commit(m) })
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err := errors.Join(err, c.wait()); err != nil {
+		return err
+	}
+	return commit(last)
+}
+
+// converse times a requester and a responder, each of which handles one message a call.
+func converse(ctx context.Context, r *bench.Round, request, respond func(context.Context) error) error {
+	return r.Time(func(n int) error {
+		g, ctx := errgroup.WithContext(ctx)
+		for _, step := range []func(context.Context) error{request, respond} {
+			g.Go(func() error { return repeat(n, func() error { return step(ctx) }) })
+		}
+		return g.Wait()
+	})
+}
+
+// sendAll times a library whose send waits for the broker, from so many goroutines.
+func sendAll(r *bench.Round, senders int, send func(body []byte) error) error {
+	return r.Time(func(n int) error {
+		var g errgroup.Group
+		for i := range senders {
+			g.Go(func() error { return repeat((n+i)/senders, func() error { return send(r.Next()) }) })
+		}
+		return g.Wait()
+	})
+}
+
+func repeat(n int, step func() error) error {
+	for range n {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

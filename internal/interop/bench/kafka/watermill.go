@@ -1,0 +1,70 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+
+	wkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/polyjms/polyjms/internal/bench"
+)
+
+// watermill is Watermill's Kafka package, on the broker at this address.
+type watermill string
+
+// jobs pipelines from many goroutines, as Publish waits for each message.
+func (addr watermill) jobs() map[bench.Job]bench.Func {
+	return map[bench.Job]bench.Func{
+		bench.SendSync:      addr.send(1),
+		bench.SendPipelined: addr.send(bench.InFlight),
+		bench.SendTransient: addr.send(4 * bench.InFlight),
+		bench.ConsumeAuto:   addr.consume(false),
+		bench.ConsumeDupsOK: addr.consume(true),
+	}
+}
+
+func (addr watermill) send(senders int) bench.Func {
+	return func(_ context.Context, r *bench.Round) error {
+		p, err := wkafka.NewPublisher(wkafka.PublisherConfig{
+			Brokers: []string{string(addr)}, Marshaler: wkafka.DefaultMarshaler{}, OverwriteSaramaConfig: saramaConfig(r),
+		}, nil)
+		if err != nil {
+			return err
+		}
+		return errors.Join(sendAll(r, senders, func(body []byte) error { return p.Publish(r.Queue, message.NewMessage("", body)) }), p.Close())
+	}
+}
+
+// consume commits each message before it gets the next, unless it is lazy.
+func (addr watermill) consume(lazy bool) bench.Func {
+	return func(ctx context.Context, r *bench.Round) (err error) {
+		config := saramaConfig(r)
+		config.Consumer.Offsets.AutoCommit.Enable = lazy
+		s, err := wkafka.NewSubscriber(wkafka.SubscriberConfig{
+			Brokers: []string{string(addr)}, Unmarshaler: wkafka.DefaultMarshaler{}, OverwriteSaramaConfig: config, ConsumerGroup: groupOf(r.Queue),
+		}, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, s.Close()) }()
+		messages, err := s.Subscribe(ctx, r.Queue)
+		if err != nil {
+			return err
+		}
+		var m *message.Message
+		err = r.Time(func(n int) error {
+			return repeat(n, func() error {
+				if m = <-messages; m == nil {
+					return errors.Join(errors.New("the subscription has ended"), ctx.Err())
+				}
+				m.Ack()
+				return r.Got(m.Payload)
+			})
+		})
+		if err == nil {
+			<-m.Context().Done() // Watermill has dealt with the last acknowledgement
+		}
+		return err
+	}
+}
