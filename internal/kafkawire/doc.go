@@ -9,7 +9,8 @@
 // # Errors
 //
 // A broker's refusal matches its [kafka.Error] and, where one fits, a sentinel
-// of package driver: ErrSecurity, ErrTooLarge, or ErrInvalidDestination for a
-// topic that is missing or badly named. A call that fails because the client
-// has ended matches ErrConnectionLost.
+// of package driver: ErrSecurity, ErrTooLarge, ErrFormat for a record that the
+// topic does not take, or ErrInvalidDestination for a topic that is missing or
+// badly named. A call that fails because the client has ended matches
+// ErrConnectionLost.
 package kafkawire

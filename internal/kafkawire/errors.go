@@ -28,6 +28,8 @@ func refusal(code int16, message string) error {
 		return fmt.Errorf("%w: %w", driver.ErrSecurity, err)
 	case kafka.MessageSizeTooLarge, kafka.RecordListTooLarge:
 		return fmt.Errorf("%w: %w", driver.ErrTooLarge, err)
+	case kafka.InvalidRecord, kafka.InvalidTimestamp:
+		return fmt.Errorf("%w: %w", driver.ErrFormat, err)
 	case kafka.InvalidTopic:
 		return fmt.Errorf("%w: %w", driver.ErrInvalidDestination, err)
 	case kafka.TopicDeletionDisabled, kafka.UnsupportedVersion:

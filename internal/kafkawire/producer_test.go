@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
-	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 
 	wire "github.com/polyjms/polyjms/internal/kafkawire"
@@ -75,7 +75,7 @@ func TestBreakingSocketsNeitherLosesNorRepeatsNorReorders(t *testing.T) {
 
 func TestARefusedRecordSparesItsNeighbours(t *testing.T) {
 	c := kafkatest.Connect(t, wire.Config{})
-	p := kafkatest.Topic(t, 1, "max.message.bytes", "2000", "cleanup.policy", "compact")[0]
+	p := kafkatest.Topic(t, 1, "max.message.bytes", "2000", "cleanup.policy", "compact", "message.timestamp.after.max.ms", "60000")[0]
 	var want []string
 	var pending sync.WaitGroup
 	producer := c.NewProducer()
@@ -85,7 +85,9 @@ func TestARefusedRecordSparesItsNeighbours(t *testing.T) {
 		case 0:
 			r.Value, wantErr = []byte(strings.Repeat("x", 3000)), driver.ErrTooLarge
 		case 25:
-			r.Key, wantErr = nil, kafka.InvalidRecord
+			r.Key, wantErr = nil, driver.ErrFormat
+		case 26, 40:
+			r.Timestamp, wantErr = time.Now().Add(time.Hour).UnixMilli(), driver.ErrFormat
 		default:
 			want = append(want, string(r.Value))
 		}
