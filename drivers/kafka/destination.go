@@ -183,7 +183,7 @@ func (c *conn) journalSpec(topic string) kafkawire.TopicSpec {
 }
 
 func (c *conn) dataSpec(topic string, d driver.Destination) kafkawire.TopicSpec {
-	settings := map[string]string{"cleanup.policy": "delete", "segment.bytes": "134217728"}
+	settings := map[string]string{"cleanup.policy": "delete", "segment.bytes": "134217728", managed.MarkSetting: managed.MarkValue}
 	if !d.Topic { // a topic keeps the broker's retention until it has a subscription
 		settings["retention.ms"], settings["retention.bytes"] = "-1", "-1"
 	}
@@ -204,7 +204,7 @@ func (c *conn) Delete(ctx context.Context, d driver.Destination) error {
 	case err != nil:
 		return err
 	case t.state != "":
-		err = c.client.DeleteTopics(ctx, t.topic, t.state)
+		err = c.deleteManaged(ctx, t)
 	case t.partitions > 0:
 		err = c.deleteNative(ctx, d)
 	default:
@@ -221,4 +221,16 @@ func (c *conn) Delete(ctx context.Context, d driver.Destination) error {
 		return nil
 	}
 	return c.purgeSubscriptions(ctx, t.topic)
+}
+
+func (c *conn) deleteManaged(ctx context.Context, t *target) error {
+	err := managed.CheckOwn(ctx, c.env, t.topic, t.state)
+	switch {
+	case err == nil:
+		return c.client.DeleteTopics(ctx, t.topic, t.state)
+	case !isGone(err):
+		return err
+	}
+	// One of the two is missing, and whoever makes the data topic next may be another.
+	return c.client.DeleteTopics(ctx, t.state)
 }

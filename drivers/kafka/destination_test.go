@@ -33,6 +33,11 @@ func TestTheTopicsCreated(t *testing.T) {
 			t.Errorf("%s has %v", name, settings)
 		}
 	}
+	for _, name := range []string{q, topic} {
+		if settings, err := r.wire.TopicConfig(r.ctx, name); err != nil || settings["segment.jitter.ms"] != "56702" {
+			t.Errorf("%s lacks the mark: %v, %v", name, settings, err)
+		}
+	}
 	removable := []string{q, q + ".jms-queue", topic, topic + ".jms-topic", "polyjms.temp." + temp.Name()}
 	if left := slices.DeleteFunc(slices.Clone(removable), r.exists); len(left) > 0 {
 		t.Errorf("missing: %v", left)

@@ -34,8 +34,71 @@ func TestAReplacedDataTopicIsRefusedHoweverLongItIs(t *testing.T) {
 	s = r.session(r.dial(), jms.AutoAck)
 	_, err := s.NewConsumer(r.ctx, q)
 	r.refused(err, jms.ErrIllegalState, "replaced")
+	r.refused(r.dial().DeleteDestination(r.ctx, q), jms.ErrIllegalState, "replaced")
 	r.check(r.wire.DeleteTopics(r.ctx, q.Name()+".jms-queue"))
 	r.expect(r.consumer(s, q), "at a settled offset", "beyond it")
+}
+
+// halfCreated gives a queue whose creator died before it made the data topic, or
+// before it recorded that topic's id.
+func (r *rig) halfCreated(state ...string) jms.Destination {
+	r.Helper()
+	q := jms.Queue(r.name())
+	r.plant(q.Name()+".jms-queue", state...)
+	return q
+}
+
+const createRecord = `{"v":1,"by":"dead","n":1,"do":{"op":"create"}}`
+
+func TestAnothersTopicBesideAHalfCreatedQueueIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	conn := r.dial()
+	s := r.session(conn, jms.AutoAck)
+	for _, q := range []jms.Destination{r.halfCreated(), r.halfCreated(createRecord)} {
+		r.plant(q.Name(), "theirs")
+		_, err := s.NewConsumer(r.ctx, q)
+		r.refused(err, jms.ErrIllegalState, "other software created it")
+		r.refused(conn.DeleteDestination(r.ctx, q), jms.ErrIllegalState, "other software created it")
+		r.check(r.wire.DeleteTopics(r.ctx, q.Name()+".jms-queue"))
+		r.expect(r.consumer(s, q), "theirs")
+	}
+}
+
+func TestAHalfCreatedQueueIsKnownByItsMark(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "lease=500ms")
+	q := r.halfCreated(createRecord)
+	_, err := r.wire.CreateTopic(r.ctx, kafkawire.TopicSpec{Name: q.Name(), Partitions: 1, Config: map[string]string{"segment.jitter.ms": "56702"}})
+	r.check(err)
+	conn := r.dial()
+	s := r.session(conn, jms.AutoAck)
+	r.send(s, q, "ours")
+	r.expect(r.consumer(s, q), "ours")
+	r.eventually("trimming", func() bool { return r.offset(q.Name(), kafkawire.LogStart) == 1 })
+	r.check(s.Close(r.ctx))
+
+	// From now on the recorded id is enough.
+	r.check(r.wire.AlterTopicConfig(r.ctx, q.Name(), nil, "segment.jitter.ms"))
+	r.eventually("the loss of the mark", func() bool {
+		settings, err := r.wire.TopicConfig(r.ctx, q.Name())
+		r.check(err)
+		return settings["segment.jitter.ms"] != "56702"
+	})
+	r.check(conn.DeleteDestination(r.ctx, q))
+	if r.exists(q.Name()) || r.exists(q.Name()+".jms-queue") {
+		t.Error("a topic is left")
+	}
+}
+
+func TestDeletingAHalfCreatedQueueRemovesItsStateTopic(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	q := r.halfCreated(createRecord)
+	r.check(r.dial().DeleteDestination(r.ctx, q))
+	if r.exists(q.Name() + ".jms-queue") {
+		t.Error("it is left")
+	}
 }
 
 func TestATopicThatAppearsDuringCreationStaysNative(t *testing.T) {

@@ -15,7 +15,12 @@ var ErrForeign = errors.New("other software created the topic")
 type DataTopic struct {
 	Name   string
 	Exists func() (bool, error)
-	Create func() (created bool, err error)
+	Create func() (created bool, err error) // with [MarkSetting]
+}
+
+// openState follows a state topic while ctx lasts, for one who consumes nothing.
+func openState(ctx context.Context, env journal.Env, topic string, m *journal.Monitor) (*journal.Journal[claims.Command, claims.Result, *claims.State], error) {
+	return journal.Open[claims.Command, claims.Result](ctx, ctx, journal.Config[*claims.State]{Env: env, Topic: topic, Monitor: m, New: claims.New})
 }
 
 // Create records in a state topic that its data topic is the driver's, and then
@@ -27,9 +32,7 @@ type DataTopic struct {
 // reset: offsets that it calls settled are about to be used again.
 func Create(ctx context.Context, env journal.Env, stateTopic string, data DataTopic) error {
 	var monitor journal.Monitor
-	j, err := journal.Open[claims.Command, claims.Result](ctx, ctx, journal.Config[*claims.State]{
-		Env: env, Topic: stateTopic, Monitor: &monitor, New: claims.New,
-	})
+	j, err := openState(ctx, env, stateTopic, &monitor)
 	if err != nil {
 		return err
 	}

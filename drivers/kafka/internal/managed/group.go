@@ -146,7 +146,7 @@ func (l *Log) Drop(ctx context.Context, subscription string) error {
 	if ours, needed := l.retention(); !ours || needed {
 		return l.keepData(ctx) // an earlier try may have ended between the steps below
 	}
-	if err := l.cfg.Client.AlterTopicConfig(ctx, l.cfg.DataTopic, nil, "retention.ms", "retention.bytes"); err != nil {
+	if err := l.alter(ctx, nil, "retention.ms", "retention.bytes"); err != nil {
 		return fmt.Errorf("restore the retention of topic %s: %w", l.cfg.DataTopic, err)
 	}
 	// A subscription made meanwhile may have found the retention still unlimited.
@@ -167,8 +167,16 @@ func (l *Log) keepData(ctx context.Context) error {
 	if ours, needed := l.retention(); !ours || !needed {
 		return nil
 	}
-	if err := l.cfg.Client.AlterTopicConfig(ctx, l.cfg.DataTopic, unlimited); err != nil {
+	if err := l.alter(ctx, unlimited); err != nil {
 		return fmt.Errorf("make the retention of topic %s unlimited: %w", l.cfg.DataTopic, err)
 	}
 	return nil
+}
+
+// alter changes settings of the data topic, unless that has become another's.
+func (l *Log) alter(ctx context.Context, set map[string]string, remove ...string) error {
+	if err := l.checkIdentity(ctx); err != nil {
+		return err
+	}
+	return l.cfg.Client.AlterTopicConfig(ctx, l.cfg.DataTopic, set, remove...)
 }

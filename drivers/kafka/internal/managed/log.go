@@ -135,7 +135,7 @@ func (l *Log) findPosition(ctx context.Context) (err error) {
 		settled = max(settled, g.Done.End())
 	}
 	l.mu.Unlock()
-	if err := l.checkIdentity(ctx); err != nil {
+	if err := l.checkIdentity(ctx); err != nil && !errors.Is(err, errUnproven) {
 		return err
 	}
 	if l.position, err = journal.Offset(ctx, l.cfg.Client, kafkawire.LastStable, l.data); err != nil || settled <= l.position {

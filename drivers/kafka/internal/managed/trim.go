@@ -65,19 +65,10 @@ func (l *Log) trim(ctx context.Context, least int64) {
 	if !worth {
 		return
 	}
-	if err := l.checkIdentity(ctx); err != nil {
-		if errors.Is(err, driver.ErrIllegalState) {
-			l.Fail(err)
-		}
-		return
+	to, err := l.deleteBelow(ctx, floor)
+	if errors.Is(err, driver.ErrIllegalState) {
+		l.Fail(err)
 	}
-	if _, err := l.do(ctx, l.main, claims.Command{Op: claims.Trim, At: floor}); err != nil {
-		return
-	}
-	l.mu.Lock()
-	to := s.Trimmed
-	l.mu.Unlock()
-	err := l.cfg.Client.DeleteRecords(ctx, l.data, to)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
@@ -87,4 +78,17 @@ func (l *Log) trim(ctx context.Context, least int64) {
 		l.noTrim = true
 		l.cfg.Warn(fmt.Errorf("topic %s will grow, as its consumed records cannot be deleted: %w", l.cfg.DataTopic, err))
 	}
+}
+
+func (l *Log) deleteBelow(ctx context.Context, floor int64) (to int64, err error) {
+	if err := l.checkIdentity(ctx); err != nil {
+		return 0, err
+	}
+	if _, err := l.do(ctx, l.main, claims.Command{Op: claims.Trim, At: floor}); err != nil {
+		return 0, err
+	}
+	l.mu.Lock()
+	to = l.main.Machine().Trimmed
+	l.mu.Unlock()
+	return to, l.cfg.Client.DeleteRecords(ctx, l.data, to)
 }
