@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/managed"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -60,12 +61,7 @@ func (s *session) commit(ctx context.Context, b driver.Batch) (dropped []*driver
 		if err == nil {
 			offset = offsets[i]
 		}
-		out.sent(offset)
-	}
-	if !errors.Is(err, driver.ErrRolledBack) {
-		for _, sh := range shares {
-			sh.spend(sh.tags)
-		}
+		out.tell(offset)
 	}
 	return dropped, err
 }
@@ -77,7 +73,9 @@ func (s *session) routeAll(ctx context.Context, messages []*driver.Message) (sen
 		err error
 	}
 	seen := map[driver.Destination]resolved{}
-	for _, m := range messages {
+	sends = make([]outgoing, 0, len(messages))
+	rooms := make([]record.Room, len(messages))
+	for i, m := range messages {
 		to, known := seen[m.Destination]
 		if !known {
 			to.target, to.err = s.conn.resolve(ctx, m.Destination)
@@ -89,7 +87,7 @@ func (s *session) routeAll(ctx context.Context, messages []*driver.Message) (sen
 		}
 		var out outgoing
 		if err = to.err; err == nil {
-			out, err = s.route(ctx, to.target, m, false)
+			out, err = s.route(ctx, to.target, m, &rooms[i], false)
 		}
 		if err != nil {
 			return sends, nil, fmt.Errorf("send to %s: %w", m.Destination, err)
@@ -146,7 +144,7 @@ func write(ctx context.Context, tx *kafkawire.Transactor, shares []share, sends 
 	var partitions []kafkawire.TopicPartition
 	writes := make([]kafkawire.Write, len(sends))
 	for i, out := range sends {
-		writes[i], partitions = out.Write, append(partitions, out.To)
+		writes[i], partitions = kafkawire.Write{To: out.to, Record: out.record}, append(partitions, out.to)
 	}
 	for _, sh := range shares {
 		if m, ok := sh.holder.(*managed.Consumer); ok {

@@ -68,7 +68,8 @@ type Config struct {
 	// one is created so, and a managed one is refused.
 	Native bool
 
-	// Partitions (partitions) is for the native topics that the driver creates.
+	// Partitions (partitions) is for the native topics that the driver creates, and
+	// needs Native. The default is 8.
 	Partitions int
 
 	// Group (group) is the consumer group of native queues. By default each has
@@ -80,7 +81,7 @@ type Config struct {
 	StartLatest bool
 
 	// SessionTimeout (sessionTimeout) is how long a consumer group waits for a
-	// silent member.
+	// silent member. The default is 10 seconds.
 	SessionTimeout time.Duration
 }
 

@@ -8,10 +8,13 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// A holder is the consumer of a managed or a native destination. It numbers its
-// own deliveries and settles them; the session maps its tags onto those.
+// A holder is the consumer of a managed or a native destination. It settles its
+// own deliveries.
 type holder interface {
 	driver.Consumer
+
+	// Held gives, in a new slice, those of the tags whose deliveries it holds.
+	Held(tags []driver.Tag) []driver.Tag
 
 	// Settle starts to settle deliveries. The function that it returns, unless
 	// that is nil, waits until the broker has applied the outcome; it may be
@@ -27,17 +30,13 @@ type holder interface {
 	Finish(tags []driver.Tag, committed bool)
 }
 
-// A consumer is a [driver.Consumer], and the [driver.Sink] of its holder.
+// A consumer is a [driver.Consumer].
 type consumer struct {
 	holder
 	session     *session
 	destination driver.Destination
-	serial      int
-	sink        driver.Sink
 	log         *sharedLog // nil if native
 	member      string     // in the registry; empty without a named subscription
-
-	tags map[driver.Tag]driver.Tag // the session's, by the holder's; guarded by the session's lock
 }
 
 func (s *session) Subscribe(ctx context.Context, src driver.Source, sink driver.Sink) (driver.Consumer, error) {
@@ -45,18 +44,16 @@ func (s *session) Subscribe(ctx context.Context, src driver.Source, sink driver.
 	if err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	s.consumers++
-	c := &consumer{session: s, destination: src.Destination, serial: s.consumers, sink: sink, tags: map[driver.Tag]driver.Tag{}}
-	s.mu.Unlock()
-	if err := c.open(ctx, src, t); err != nil {
+	c := &consumer{session: s, destination: src.Destination}
+	if err := c.open(ctx, src, t, sink); err != nil {
 		_ = c.release(ctx) // the first failure is the one to report
 		return nil, err
 	}
+	s.add(c)
 	return c, nil
 }
 
-func (c *consumer) open(ctx context.Context, src driver.Source, t *target) (err error) {
+func (c *consumer) open(ctx context.Context, src driver.Source, t *target, sink driver.Sink) (err error) {
 	conn := c.session.conn
 	var sub *subscription
 	var group string
@@ -67,17 +64,18 @@ func (c *consumer) open(ctx context.Context, src driver.Source, t *target) (err 
 		group = sub.ID
 	}
 	if t.native {
-		c.holder, err = conn.subscribeNative(ctx, src, sub, c)
+		c.holder, err = conn.subscribeNative(ctx, src, sub, sink, &c.session.lastTag)
 		return err
 	}
 	if c.log, err = conn.openLog(ctx, src.Destination, t); err != nil {
 		return err
 	}
-	c.holder, err = c.log.Subscribe(ctx, src, group, c)
+	c.holder, err = c.log.Subscribe(ctx, src, group, sink, &c.session.lastTag)
 	return err
 }
 
 func (c *consumer) Close(ctx context.Context) error {
+	c.session.remove(c)
 	return errors.Join(c.holder.Close(ctx), c.release(ctx))
 }
 
@@ -90,48 +88,4 @@ func (c *consumer) release(ctx context.Context) (err error) {
 		err = errors.Join(err, conn.logs.release(ctx, c.log))
 	}
 	return err
-}
-
-func (c *consumer) Deliver(ds ...driver.Delivery) {
-	s := c.session
-	s.mu.Lock()
-	for i, d := range ds {
-		s.lastTag++
-		s.held[s.lastTag], c.tags[d.Tag] = holding{c, d.Tag}, s.lastTag
-		ds[i].Tag = s.lastTag
-	}
-	s.mu.Unlock()
-	c.sink.Deliver(ds...)
-}
-
-func (c *consumer) Revoke(tags []driver.Tag) {
-	if revoked := c.spend(tags); len(revoked) > 0 {
-		c.sink.Revoke(revoked)
-	}
-}
-
-func (c *consumer) Fail(err error) {
-	s := c.session
-	s.mu.Lock()
-	for _, tag := range c.tags {
-		delete(s.held, tag)
-	}
-	clear(c.tags)
-	s.mu.Unlock()
-	c.sink.Fail(err)
-}
-
-// spend forgets the holder's tags, and returns the session's for them.
-func (c *consumer) spend(tags []driver.Tag) (spent []driver.Tag) {
-	s := c.session
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, own := range tags {
-		if tag, held := c.tags[own]; held {
-			spent = append(spent, tag)
-			delete(s.held, tag)
-			delete(c.tags, own)
-		}
-	}
-	return spent
 }

@@ -110,6 +110,22 @@ func (c *conn) wasNative(topic string) bool {
 // resolve is find, from memory if it can be. Temporary destinations are looked
 // up each time, since they are expected to end.
 func (c *conn) resolve(ctx context.Context, d driver.Destination) (*target, error) {
+	if d.Temporary {
+		return c.find(ctx, d)
+	}
+	return c.recall(ctx, d)
+}
+
+// targetOf is resolve for a send outside a transaction. A reply needs no look at its
+// temporary destination: if that has ended, the failure of the write drops it as well.
+func (c *conn) targetOf(ctx context.Context, m *driver.Message) (*target, error) {
+	if m.Expendable {
+		return c.recall(ctx, m.Destination)
+	}
+	return c.resolve(ctx, m.Destination)
+}
+
+func (c *conn) recall(ctx context.Context, d driver.Destination) (*target, error) {
 	c.mu.Lock()
 	t := c.targets[d]
 	c.mu.Unlock()
@@ -117,8 +133,8 @@ func (c *conn) resolve(ctx context.Context, d driver.Destination) (*target, erro
 		return t, nil
 	}
 	t, err := c.find(ctx, d)
-	if err != nil || d.Temporary {
-		return t, err
+	if err != nil {
+		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
+	"sync/atomic"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -70,10 +71,10 @@ func (c *conn) nativeQueue(src driver.Source) group.Source {
 
 // subscribeNative takes no subscription for a queue, or for a subscriber that is
 // neither durable nor shared.
-func (c *conn) subscribeNative(ctx context.Context, src driver.Source, sub *subscription, sink driver.Sink) (holder, error) {
+func (c *conn) subscribeNative(ctx context.Context, src driver.Source, sub *subscription, sink driver.Sink, tags *atomic.Uint64) (holder, error) {
 	cfg := group.Config{
 		Source: group.Source{Client: c.client, Destination: src.Destination, Match: src.Match, Latest: true},
-		Sink:   sink, SessionTimeout: cmp.Or(c.config.SessionTimeout, defaultSessionTimeout), Warn: c.warn, Go: c.wg.Go,
+		Sink:   sink, Tags: tags, SessionTimeout: cmp.Or(c.config.SessionTimeout, defaultSessionTimeout), Warn: c.warn, Go: c.wg.Go,
 	}
 	switch {
 	case sub != nil:

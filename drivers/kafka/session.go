@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -13,7 +14,7 @@ import (
 var errRevoked = fmt.Errorf("%w: a message was taken back, and will be delivered anew", driver.ErrConnectionLost)
 
 // A session is a [driver.Session]. Kafka has nothing of the kind, so all that it
-// keeps is which consumer holds each of its tags.
+// keeps is its consumers.
 type session struct {
 	conn    *conn
 	routers routers
@@ -22,53 +23,55 @@ type session struct {
 	// Settle, Commit and Close, which do not overlap.
 	unconfirmed func(context.Context) error
 
-	mu        sync.Mutex // guards the fields below, and each consumer's tags; no holder is called with it
-	consumers int
-	lastTag   driver.Tag
-	held      map[driver.Tag]holding
-}
+	lastTag atomic.Uint64 // raised by the holders
 
-// A holding is a delivery as its holder knows it.
-type holding struct {
-	consumer *consumer
-	tag      driver.Tag
+	mu        sync.Mutex  // guards consumers, which is replaced and never changed
+	consumers []*consumer // in the order of destinations, and then of creation
 }
 
 // A share is one consumer's part of a settlement or a commit.
 type share struct {
 	*consumer
-	tags []driver.Tag // the holder's own
+	tags []driver.Tag
 }
 
 func (c *conn) NewSession(context.Context, bool) (driver.Session, error) {
 	if err := c.Err(); err != nil {
 		return nil, err
 	}
-	return &session{conn: c, held: map[driver.Tag]holding{}}, nil
+	return &session{conn: c}, nil
 }
 
-// divide sorts tags by consumer, in the order of destinations and then of creation.
-func (s *session) divide(tags []driver.Tag) ([]share, error) {
+func (s *session) add(c *consumer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.consumers = append(slices.Clone(s.consumers), c)
+	slices.SortStableFunc(s.consumers, func(a, b *consumer) int { return cmp.Compare(a.destination.Name, b.destination.Name) })
+}
+
+func (s *session) remove(c *consumer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.consumers = slices.DeleteFunc(slices.Clone(s.consumers), func(other *consumer) bool { return other == c })
+}
+
+// divide sorts tags by consumer, in the order of the session's consumers.
+func (s *session) divide(tags []driver.Tag) (shares []share, err error) {
 	if err := s.conn.Err(); err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	var shares []share
-	for _, tag := range tags {
-		h, held := s.held[tag]
-		if !held {
-			return nil, errRevoked
+	consumers := s.consumers
+	s.mu.Unlock()
+	left := len(tags)
+	for i := 0; i < len(consumers) && left > 0; i++ {
+		if held := consumers[i].Held(tags); len(held) > 0 {
+			shares, left = append(shares, share{consumers[i], held}), left-len(held)
 		}
-		i := slices.IndexFunc(shares, func(sh share) bool { return sh.consumer == h.consumer })
-		if i < 0 {
-			i, shares = len(shares), append(shares, share{consumer: h.consumer})
-		}
-		shares[i].tags = append(shares[i].tags, h.tag)
 	}
-	slices.SortFunc(shares, func(a, b share) int {
-		return cmp.Or(cmp.Compare(a.destination.Name, b.destination.Name), cmp.Compare(a.serial, b.serial))
-	})
+	if left > 0 {
+		return nil, errRevoked
+	}
 	return shares, nil
 }
 
@@ -89,16 +92,11 @@ func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Ta
 			return err
 		}
 	}
-	// Tags are spent only once they are settled, so that until then they can be revoked.
 	wait := func(ctx context.Context) (failure error) {
-		for i, sh := range shares {
-			if waits[i] != nil {
-				if err := waits[i](ctx); err != nil {
-					failure = cmp.Or(failure, err)
-					continue
-				}
+		for _, wait := range waits {
+			if wait != nil {
+				failure = cmp.Or(failure, wait(ctx))
 			}
-			sh.spend(sh.tags)
 		}
 		return failure
 	}

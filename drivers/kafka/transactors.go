@@ -10,8 +10,12 @@ import (
 	"github.com/polyjms/polyjms/internal/kafkawire"
 )
 
-// A transactorPool lends a connection's transactional ids to its commits, so
-// that it has as many as commit at once, however many sessions come and go.
+// markerTime is about how long after a commit its id is still busy with the markers.
+const markerTime = 5 * time.Millisecond
+
+// A transactorPool lends a connection's transactional ids to its commits, so that
+// it has as many as commit at once, however many sessions come and go. It has one
+// more if commits follow each other closely, so that none waits for markers.
 type transactorPool struct {
 	conn *conn
 
@@ -22,13 +26,14 @@ type transactorPool struct {
 
 type transactor struct {
 	*kafkawire.Transactor
-	id string
+	id    string
+	ended time.Time // its last transaction
 }
 
 func (p *transactorPool) get() (tx transactor) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.idle) > 0 {
+	if n := len(p.idle); n > 1 || n == 1 && time.Since(p.idle[0].ended) > markerTime {
 		tx, p.idle = p.idle[0], p.idle[1:] // the oldest, whose markers are likeliest to be written
 	} else {
 		tx = p.named(p.conn.config.TransactionalIDPrefix + "." + rand.Text())
@@ -38,7 +43,7 @@ func (p *transactorPool) get() (tx transactor) {
 }
 
 func (p *transactorPool) named(id string) transactor {
-	return transactor{p.conn.client.NewTransactor(id, p.conn.config.TransactionTimeout), id}
+	return transactor{Transactor: p.conn.client.NewTransactor(id, p.conn.config.TransactionTimeout), id: id}
 }
 
 // put takes back a transactor whose transaction has ended.
@@ -46,6 +51,7 @@ func (p *transactorPool) put(tx transactor) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.lent, tx.id)
+	tx.ended = time.Now()
 	p.idle = append(p.idle, tx)
 }
 

@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/segmentio/kafka-go/compress"
@@ -24,6 +25,7 @@ const (
 	checksumAt      = 17
 	attributesAt    = 21
 	batchHeaderSize = 61
+	smallestRecord  = 7
 )
 
 // The attributes of a batch.
@@ -35,9 +37,9 @@ const (
 )
 
 const (
-	// batchLimit is the size at which a batch is closed: half of what a stock
+	// batchLimit is the size at which a batch is closed: a little less than a stock
 	// topic accepts.
-	batchLimit = 512 << 10
+	batchLimit = 1_000_000
 	// inflatedLimit bounds what one compressed batch may grow to.
 	inflatedLimit = 256 << 20
 )
@@ -66,14 +68,15 @@ func fitting(records []Record, limit int) int {
 	return len(records)
 }
 
-func encodeBatch(records []Record, by identity, sequence int32, attributes uint16) []byte {
+// encodeBatch may use the memory of b.
+func encodeBatch(b []byte, records []Record, by identity, sequence int32, attributes uint16) []byte {
 	size, first, latest := batchHeaderSize, records[0].Timestamp, records[0].Timestamp
 	for i := range records {
 		size += records[i].sizeInBatch()
 		latest = max(latest, records[i].Timestamp)
 	}
 	be := binary.BigEndian
-	b := make([]byte, lengthEnd, size)
+	b = append(slices.Grow(b[:0], size), make([]byte, lengthEnd)...)
 	b = be.AppendUint32(b, math.MaxUint32) // no leader epoch
 	b = append(b, 2, 0, 0, 0, 0)           // the format, and room for the checksum
 	b = be.AppendUint16(b, attributes)
@@ -84,23 +87,34 @@ func encodeBatch(records []Record, by identity, sequence int32, attributes uint1
 	b = be.AppendUint16(b, uint16(by.epoch))
 	b = be.AppendUint32(b, uint32(sequence))
 	b = be.AppendUint32(b, uint32(len(records)))
-	var body []byte
-	for i, r := range records {
-		body = append(body[:0], 0) // no attributes
-		body = binary.AppendVarint(body, r.Timestamp-first)
-		body = binary.AppendVarint(body, int64(i))
-		body = appendVarBytes(appendVarBytes(body, r.Key), r.Value)
-		body = binary.AppendVarint(body, int64(len(r.Headers)))
-		for _, h := range r.Headers {
-			body = append(binary.AppendVarint(body, int64(len(h.Key))), h.Key...)
-			body = appendVarBytes(body, h.Value)
-		}
-		b = appendVarBytes(b, body)
+	for i := range records {
+		b = appendRecord(b, &records[i], records[i].Timestamp-first, int64(i))
 	}
 	be.PutUint32(b[lengthAt:], uint32(len(b)-lengthEnd))
 	be.PutUint32(b[checksumAt:], crc32.Checksum(b[attributesAt:], castagnoli))
 	return b
 }
+
+func appendRecord(b []byte, r *Record, timeDelta, offsetDelta int64) []byte {
+	size := 1 + varintSize(timeDelta) + varintSize(offsetDelta) + varBytesSize(len(r.Key)) + varBytesSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
+	for _, h := range r.Headers {
+		size += varBytesSize(len(h.Key)) + varBytesSize(len(h.Value))
+	}
+	b = append(binary.AppendVarint(b, int64(size)), 0) // no attributes
+	b = binary.AppendVarint(binary.AppendVarint(b, timeDelta), offsetDelta)
+	b = appendVarBytes(appendVarBytes(b, r.Key), r.Value)
+	b = binary.AppendVarint(b, int64(len(r.Headers)))
+	for _, h := range r.Headers {
+		b = append(binary.AppendVarint(b, int64(len(h.Key))), h.Key...)
+		b = appendVarBytes(b, h.Value)
+	}
+	return b
+}
+
+func varintSize(v int64) int { return (bits.Len64(uint64(v<<1^v>>63)|1) + 6) / 7 }
+
+// varBytesSize also holds for null, which takes one byte as the empty value does.
+func varBytesSize(n int) int { return varintSize(int64(n)) + n }
 
 func appendVarBytes(b, v []byte) []byte {
 	if v == nil {
@@ -142,7 +156,10 @@ func (h batch) appendRecords(records []Record, from int64) ([]Record, error) {
 		return nil, err
 	}
 	all := reader{b: payload}
-	for range all.count(int64(h.count)) {
+	count := all.count(int64(h.count))
+	records = slices.Grow(records, min(count, len(payload)/smallestRecord))
+	var spare, last []Header // the records of a batch are alike, so their headers share memory
+	for left := count; left > 0; left-- {
 		r := reader{b: all.varBytes()}
 		r.take(1) // attributes
 		record := Record{Timestamp: h.firstTime + r.varint(), Offset: h.first + r.varint(), Key: r.varBytes(), Value: r.varBytes()}
@@ -153,10 +170,12 @@ func (h batch) appendRecords(records []Record, from int64) ([]Record, error) {
 			record.Timestamp = h.lastTime
 		}
 		if n := r.count(r.varint()); n > 0 && record.Offset >= from {
-			record.Headers = make([]Header, n)
-			for i := range record.Headers {
-				record.Headers[i] = Header{Key: string(r.varBytes()), Value: r.varBytes()}
+			if len(spare) < n {
+				spare = make([]Header, max(n, min(left, 256/n)*n))
 			}
+			record.Headers, spare = spare[:n:n], spare[n:]
+			r.headers(record.Headers, last)
+			last = record.Headers
 		}
 		if r.err != nil {
 			return nil, r.err
@@ -166,6 +185,18 @@ func (h batch) appendRecords(records []Record, from int64) ([]Record, error) {
 		}
 	}
 	return records, all.err
+}
+
+// headers fills into, with the names of like where they are the same.
+func (r *reader) headers(into, like []Header) {
+	for i := range into {
+		if name := r.varBytes(); i < len(like) && like[i].Key == string(name) {
+			into[i].Key = like[i].Key
+		} else {
+			into[i].Key = string(name)
+		}
+		into[i].Value = r.varBytes()
+	}
 }
 
 func (h batch) inflate() ([]byte, error) {
@@ -207,7 +238,7 @@ func (h batch) marker() (Record, error) {
 // leaves out records below from and the aborted transactions, and
 // gives the offset after the last batch that it read, also with an error.
 func decodeBatches(b []byte, from int64, level Isolation, aborted []abortedTxn) (records []Record, next int64, err error) {
-	slices.SortFunc(aborted, func(a, b abortedTxn) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+	slices.SortFunc(aborted, func(a, b abortedTxn) int { return cmp.Compare(a.first, b.first) })
 	aborting := map[int64]bool{}
 	next = from
 	for len(b) > magicAt {
@@ -216,8 +247,8 @@ func decodeBatches(b []byte, from int64, level Isolation, aborted []abortedTxn) 
 			break
 		}
 		h, err := parseBatch(b[:max(size, magicAt+1)])
-		for err == nil && len(aborted) > 0 && aborted[0].FirstOffset <= h.last {
-			aborting[aborted[0].ProducerID] = true
+		for err == nil && len(aborted) > 0 && aborted[0].first <= h.last {
+			aborting[aborted[0].producer] = true
 			aborted = aborted[1:]
 		}
 		more := records

@@ -17,7 +17,7 @@ func sample(offset int64, values ...string) []byte {
 	for _, v := range values {
 		records = append(records, Record{Value: []byte(v), Headers: []Header{{Key: "h"}}})
 	}
-	b := encodeBatch(records, identity{}, 0, 0)
+	b := encodeBatch(nil, records, identity{}, 0, 0)
 	binary.BigEndian.PutUint64(b, uint64(offset))
 	return b
 }
@@ -72,8 +72,18 @@ func FuzzOffsetFetchResponse(f *testing.F) {
 	f.Add([]byte("\x00\x00\x00\x00\x00\x02\x02t\x02\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\x07\xff\xff\xff\xff\x02m\x00\x00\x00\x00\x00\x00\x00"))
 	fuzz.Run(f, func(t *testing.T, b []byte) {
 		var res offsetFetchResponse
-		if res.readFlexible(b) == nil && len(res.offsets) > len(b)/20 {
+		if res.readBody(b) == nil && len(res.offsets) > len(b)/20 {
 			t.Fatalf("%d offsets out of %d bytes", len(res.offsets), len(b))
+		}
+	})
+}
+
+func FuzzFetchResponse(f *testing.F) {
+	f.Add(slices.Concat(make([]byte, 10), []byte("\x00\x00\x00\x01\x00\x01t\x00\x00\x00\x01"), make([]byte, 38), []byte("\x00\x00\x00\x01b")))
+	fuzz.Run(f, func(t *testing.T, b []byte) {
+		var res fetchResponse
+		if res.readBody(b) == nil && len(res.partitions) > len(b)/42 {
+			t.Fatalf("%d partitions out of %d bytes", len(res.partitions), len(b))
 		}
 	})
 }

@@ -35,6 +35,7 @@ type Fetched struct {
 	TopicPartition
 	Records []Record // none is below the offset asked
 	Next    int64    // where to go on: past markers, aborted records and emptied batches
+	Frame   *Frame   // nil unless this partition's records are the only ones in it
 
 	LogStart, LastStable, HighWatermark int64
 
@@ -95,6 +96,20 @@ func (f *Fetcher) Fetch(ctx context.Context, wait time.Duration, from ...Positio
 		}
 	}
 	return results, nil
+}
+
+// ReadAhead starts the fetch that follows got, if there is more to read, so that the
+// broker works while the caller does. That serves a next call with the same wait,
+// which is not zero, and that one position.
+func (f *Fetcher) ReadAhead(ctx context.Context, wait time.Duration, got Fetched) {
+	addr, _ := f.client.knownLeader(got.TopicPartition)
+	if _, open := f.polls[addr]; open || addr == "" || got.Err != nil || got.Next >= got.LastStable {
+		return
+	}
+	from := []Position{{got.TopicPartition, got.Next}}
+	if k, err := f.client.send(ctx, addr, f.request(wait, from), wait, f.wake); err == nil {
+		f.polls[addr] = poll{from, k}
+	}
 }
 
 // attempt adds to got what is final, and returns what may be worth another try.
@@ -175,17 +190,11 @@ func (f *Fetcher) request(wait time.Duration, from []Position) *fetch.Request {
 
 func (f *Fetcher) collect(ctx context.Context, p poll, got map[TopicPartition]Fetched) (failure error) {
 	var res fetchResponse
-	if err := cmp.Or(p.call.await(ctx, &res), refusal(res.ErrorCode, "")); err != nil {
+	if err := cmp.Or(p.call.await(ctx, &res), refusal(res.code, "")); err != nil {
 		return f.doubt(p.from, err)
 	}
-	answers := map[TopicPartition]fetchPartition{}
-	for _, t := range res.Topics {
-		for _, answer := range t.Partitions {
-			answers[TopicPartition{t.Name, answer.Partition}] = answer
-		}
-	}
 	for _, at := range p.from {
-		answer, ok := answers[at.TopicPartition]
+		answer, ok := res.partitions[at.TopicPartition]
 		if !ok { // a throttled client gets an empty answer
 			failure = kafka.ThrottlingQuotaExceeded
 			continue
@@ -196,6 +205,9 @@ func (f *Fetcher) collect(ctx context.Context, p poll, got map[TopicPartition]Fe
 			continue
 		}
 		r.Err = about(r.Err, "read %v", at.TopicPartition)
+		if len(p.from) == 1 {
+			r.Frame = p.call.frame
+		}
 		got[at.TopicPartition] = r
 	}
 	return failure
@@ -204,12 +216,12 @@ func (f *Fetcher) collect(ctx context.Context, p poll, got map[TopicPartition]Fe
 // interpret returns an error only if the answer is not final.
 func (f *Fetcher) interpret(ctx context.Context, at Position, answer fetchPartition) (Fetched, error) {
 	r := Fetched{
-		TopicPartition: at.TopicPartition, Next: at.Offset, Err: refusal(answer.ErrorCode, ""),
-		LogStart: answer.LogStart, LastStable: answer.LastStable, HighWatermark: answer.HighWatermark,
+		TopicPartition: at.TopicPartition, Next: at.Offset, Err: refusal(answer.code, ""),
+		LogStart: answer.logStart, LastStable: answer.lastStable, HighWatermark: answer.highWatermark,
 	}
 	switch {
 	case r.Err == nil:
-		if r.Records, r.Next, r.Err = decodeBatches(answer.Batches, at.Offset, f.level, answer.Aborted); r.Next > at.Offset {
+		if r.Records, r.Next, r.Err = decodeBatches(answer.batches, at.Offset, f.level, answer.aborted); r.Next > at.Offset {
 			r.Err = nil // a bad batch is reported when it comes first
 		}
 	case Transient(r.Err):

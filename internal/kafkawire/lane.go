@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/produce"
@@ -15,6 +17,14 @@ import (
 // pipeline is how many batches of a producer a partition remembers, and so how
 // many may be unanswered and still be recognised when they are sent again.
 const pipeline = 5
+
+// gatherTime is the longest that records wait for the answer to a batch before them.
+// A broker takes a socket's requests one by one, and a request costs it as much as
+// hundreds of records, so small batches in a row only pay where the way to it is long.
+const gatherTime = 5 * time.Millisecond
+
+// idleRoom is for how many records a lane without work keeps memory.
+const idleRoom = 64
 
 // A load is some records with their callbacks.
 type load struct {
@@ -38,7 +48,8 @@ func (l load) fail(err error) {
 // same bytes.
 type flight struct {
 	load
-	bytes []byte
+	batch *buffer
+	made  time.Time
 	call  *call // the attempt under way
 
 	landed  bool // written, at offset
@@ -54,6 +65,8 @@ type lane struct {
 	wake     signal
 
 	queue   load
+	queued  int // bytes
+	wanted  int // so many make it worth waking the goroutine
 	running bool
 
 	identity   identity
@@ -61,6 +74,8 @@ type lane struct {
 	sequence   int32
 	limit      int // bytes in a batch
 	flights    []*flight
+	held       bool // the queue waits to fill a batch
+	spare      load // empty, with room for the next queue
 }
 
 func (l *lane) run() {
@@ -90,6 +105,9 @@ func (l *lane) hasWork() bool {
 	l.producer.mu.Lock()
 	defer l.producer.mu.Unlock()
 	l.running = len(l.flights) > 0 || len(l.queue.records) > 0
+	if !l.running && cap(l.queue.records)+cap(l.spare.records) > idleRoom {
+		l.queue, l.spare = load{}, load{}
+	}
 	return l.running
 }
 
@@ -107,8 +125,14 @@ func (l *lane) step(window int) (err error) {
 		}
 		head := l.flights[0]
 		if head.call != nil {
+			var gathered <-chan time.Time
+			if l.held {
+				gathered = time.After(l.gathering())
+			}
 			select {
 			case <-l.wake:
+				continue
+			case <-gathered:
 				continue
 			case <-head.call.done:
 			}
@@ -118,12 +142,17 @@ func (l *lane) step(window int) (err error) {
 		}
 		l.flights = slices.Delete(l.flights, 0, 1)
 		head.succeed(head.offset)
+		head.batch.free()
+		clear(head.records)
+		clear(head.callbacks)
+		l.spare = load{head.records[:0], head.callbacks[:0]}
 		return nil
 	}
 }
 
 // launch sends, in order, those of the first batches that are not under way.
 func (l *lane) launch(window int) error {
+	l.held = false
 	for i := 0; i < window && (i < len(l.flights) || l.cut()); i++ {
 		f := l.flights[i]
 		if f.landed && i == 0 {
@@ -136,8 +165,8 @@ func (l *lane) launch(window int) error {
 		if err != nil {
 			return err
 		}
-		req, k := newProduceRequest(""), new(call)
-		req.add(l.to, f.bytes)
+		req, k := new(produceRequest), new(call)
+		req.add(l.to, f.batch.b)
 		if err := s.start(context.Background(), req, answerTimeout, k); err != nil {
 			return err
 		}
@@ -146,20 +175,39 @@ func (l *lane) launch(window int) error {
 	return nil
 }
 
-// cut makes a flight of the front of the queue, unless that is empty.
-func (l *lane) cut() bool {
-	l.producer.mu.Lock()
-	q := l.queue
-	n := fitting(q.records, l.limit)
-	if l.queue = (load{q.records[n:], q.callbacks[n:]}); n == len(q.records) {
-		l.queue = load{}
+// gathering tells how much longer only a full batch may follow those under way.
+// Single records never wait for each other.
+func (l *lane) gathering() time.Duration {
+	if n := len(l.flights); n > 0 && len(l.flights[n-1].records) > 1 {
+		return gatherTime - time.Since(l.flights[n-1].made)
 	}
-	l.producer.mu.Unlock()
-	if n == 0 {
+	return 0
+}
+
+// cut makes a flight of the front of the queue, unless that is empty or had better grow.
+func (l *lane) cut() bool {
+	wanted := 1
+	if l.gathering() > 0 {
+		wanted = l.limit
+	}
+	l.producer.mu.Lock()
+	if l.queued < wanted {
+		l.wanted, l.held = wanted, wanted > 1
+		l.producer.mu.Unlock()
 		return false
 	}
-	f := &flight{load: load{q.records[:n:n], q.callbacks[:n:n]}}
-	f.bytes = encodeBatch(f.records, l.identity, l.sequence, 0)
+	q := l.queue
+	n := fitting(q.records, l.limit)
+	if n == len(q.records) {
+		l.queue, l.queued, l.spare = l.spare, 0, load{}
+	} else {
+		l.queue, l.queued = load{q.records[n:], q.callbacks[n:]}, l.queued-sizeOf(q.records[:n])
+		q = load{q.records[:n:n], q.callbacks[:n:n]}
+	}
+	l.wanted = math.MaxInt
+	l.producer.mu.Unlock()
+	f := &flight{load: q, batch: newBuffer(), made: time.Now()}
+	f.batch.b = encodeBatch(f.batch.b, f.records, l.identity, l.sequence, 0)
 	l.sequence = nextSequence(l.sequence, n)
 	l.flights = append(l.flights, f)
 	return true
@@ -203,7 +251,7 @@ func (l *lane) recover(err error, retries *backoff) bool {
 	switch invalid := isAny(err, driver.ErrTooLarge, driver.ErrFormat); {
 	case invalid && !head.inDoubt && len(head.records) > 1:
 		// One bad record, or the size of the batch, must not fail the others.
-		l.limit = len(head.bytes) / 2
+		l.limit = len(head.batch.b) / 2
 		l.restart(0, err)
 		return false
 	case invalid:
@@ -223,7 +271,7 @@ func (l *lane) recover(err error, retries *backoff) bool {
 	l.restart(len(l.flights), err)
 	l.producer.mu.Lock()
 	rest := l.queue
-	l.queue = load{}
+	l.queue, l.queued = load{}, 0
 	l.producer.mu.Unlock()
 	rest.fail(about(err, "write to %v", l.to))
 	return true
@@ -256,4 +304,5 @@ func (l *lane) restart(failing int, cause error) {
 	l.producer.mu.Lock()
 	defer l.producer.mu.Unlock()
 	l.queue = load{append(back.records, l.queue.records...), append(back.callbacks, l.queue.callbacks...)}
+	l.queued += sizeOf(back.records)
 }

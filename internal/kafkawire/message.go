@@ -7,7 +7,6 @@ import (
 	"reflect"
 
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/produce"
 )
 
 type versionRange struct{ min, max int16 }
@@ -44,25 +43,33 @@ var spoken = map[protocol.ApiKey]versionRange{
 	protocol.DeleteGroups:            {1, 1},
 }
 
-// A flexible message is of a version with compact fields, which
-// [protocol.Marshal] does not write. Its bytes begin with the header's tags.
-type flexible interface{ appendFlexible(b []byte) []byte }
+// Some messages have code of their own: those with record batches, which
+// [protocol.Marshal] would copy again and again, and those of a version with compact
+// fields, which it does not know. The bodies of the latter begin with the header's tags.
+type (
+	bodyWriter interface{ appendBody(b []byte) []byte }
+	bodyReader interface{ readBody(b []byte) error }
+)
+
+func appendString(b []byte, s string) []byte {
+	return append(binary.BigEndian.AppendUint16(b, uint16(len(s))), s...)
+}
 
 // encodeRequest gives a whole frame, with room for the correlation id at byte 8.
-func encodeRequest(req protocol.Message, version int16, clientID string) ([]byte, error) {
+// It may use the memory of b.
+func encodeRequest(b []byte, req protocol.Message, version int16, clientID string) ([]byte, error) {
 	if req.ApiKey() == protocol.TxnOffsetCommit {
 		var frame bytes.Buffer
 		err := protocol.WriteRequest(&frame, version, 0, clientID, req)
 		return frame.Bytes(), err
 	}
-	b := make([]byte, 4, 128)
+	b = append(b[:0], 0, 0, 0, 0)
 	b = binary.BigEndian.AppendUint16(b, uint16(req.ApiKey()))
 	b = binary.BigEndian.AppendUint16(b, uint16(version))
 	b = binary.BigEndian.AppendUint32(b, 0)
-	b = binary.BigEndian.AppendUint16(b, uint16(len(clientID)))
-	b = append(b, clientID...)
-	if f, ok := req.(flexible); ok {
-		b = f.appendFlexible(b)
+	b = appendString(b, clientID)
+	if f, ok := req.(bodyWriter); ok {
+		b = f.appendBody(b)
 	} else {
 		body, err := protocol.Marshal(version, reflect.ValueOf(req).Elem().Interface())
 		if err != nil {
@@ -77,8 +84,8 @@ func encodeRequest(req protocol.Message, version int16, clientID string) ([]byte
 // decodeResponse reads a whole frame into the struct that res points to.
 func decodeResponse(frame []byte, key protocol.ApiKey, version int16, res any) (err error) {
 	const header = 8 // size and correlation id
-	if f, ok := res.(interface{ readFlexible(b []byte) error }); ok {
-		err = f.readFlexible(frame[header:])
+	if f, ok := res.(bodyReader); ok {
+		err = f.readBody(frame[header:])
 	} else if key == protocol.TxnOffsetCommit {
 		var m protocol.Message
 		if _, m, err = protocol.ReadResponse(bytes.NewReader(frame), key, version); err == nil {
@@ -93,82 +100,7 @@ func decodeResponse(frame []byte, key protocol.ApiKey, version int16, res any) (
 	return nil
 }
 
-// The messages below are those that kafka-go lacks, or whose record batches it
-// would interpret for us.
-
-type produceRequest struct {
-	TransactionalID string         `kafka:"min=v7,max=v8,nullable"`
-	Acks            int16          `kafka:"min=v7,max=v8"`
-	TimeoutMs       int32          `kafka:"min=v7,max=v8"`
-	Topics          []produceTopic `kafka:"min=v7,max=v8"`
-}
-
-type produceTopic struct {
-	Name       string             `kafka:"min=v7,max=v8"`
-	Partitions []producePartition `kafka:"min=v7,max=v8"`
-}
-
-type producePartition struct {
-	Partition int32  `kafka:"min=v7,max=v8"`
-	Batch     []byte `kafka:"min=v7,max=v8"`
-}
-
-func (*produceRequest) ApiKey() protocol.ApiKey { return protocol.Produce } //nolint:revive // the name is kafka-go's
-
-func newProduceRequest(transactionalID string) *produceRequest {
-	const allReplicas = -1
-	return &produceRequest{TransactionalID: transactionalID, Acks: allReplicas, TimeoutMs: millis(brokerTimeout)}
-}
-
-func (r *produceRequest) add(to TopicPartition, batch []byte) {
-	if n := len(r.Topics); n == 0 || r.Topics[n-1].Name != to.Topic {
-		r.Topics = append(r.Topics, produceTopic{Name: to.Topic})
-	}
-	t := &r.Topics[len(r.Topics)-1]
-	t.Partitions = append(t.Partitions, producePartition{to.Partition, batch})
-}
-
-// produced finds the offset of the batch for one partition in an answer.
-func produced(res *produce.Response, to TopicPartition) (int64, error) {
-	for _, t := range res.Topics {
-		for _, p := range t.Partitions {
-			if t.Topic != to.Topic || p.Partition != to.Partition {
-				continue
-			}
-			if len(p.RecordErrors) > 0 {
-				p.ErrorMessage = p.RecordErrors[0].BatchIndexErrorMessage
-			}
-			return p.BaseOffset, refusal(p.ErrorCode, p.ErrorMessage)
-		}
-	}
-	return 0, errIncomplete
-}
-
-type fetchResponse struct {
-	ThrottleTimeMs int32 `kafka:"min=v11,max=v11"`
-	ErrorCode      int16 `kafka:"min=v11,max=v11"`
-	SessionID      int32 `kafka:"min=v11,max=v11"`
-	Topics         []struct {
-		Name       string           `kafka:"min=v11,max=v11"`
-		Partitions []fetchPartition `kafka:"min=v11,max=v11"`
-	} `kafka:"min=v11,max=v11"`
-}
-
-type fetchPartition struct {
-	Partition     int32        `kafka:"min=v11,max=v11"`
-	ErrorCode     int16        `kafka:"min=v11,max=v11"`
-	HighWatermark int64        `kafka:"min=v11,max=v11"`
-	LastStable    int64        `kafka:"min=v11,max=v11"`
-	LogStart      int64        `kafka:"min=v11,max=v11"`
-	Aborted       []abortedTxn `kafka:"min=v11,max=v11,nullable"`
-	ReadReplica   int32        `kafka:"min=v11,max=v11"`
-	Batches       []byte       `kafka:"min=v11,max=v11,nullable"`
-}
-
-type abortedTxn struct {
-	ProducerID  int64 `kafka:"min=v11,max=v11"`
-	FirstOffset int64 `kafka:"min=v11,max=v11"`
-}
+// The messages below are those that kafka-go lacks, or gets wrong.
 
 type deleteRecordsRequest struct {
 	Topics    []deleteRecordsTopic `kafka:"min=v1,max=v1"`
@@ -214,7 +146,7 @@ type offsetFetchRequest struct {
 
 func (*offsetFetchRequest) ApiKey() protocol.ApiKey { return protocol.OffsetFetch } //nolint:revive // the name is kafka-go's
 
-func (r *offsetFetchRequest) appendFlexible(b []byte) []byte {
+func (r *offsetFetchRequest) appendBody(b []byte) []byte {
 	const noTags, requireStable = 0, 1
 	text := func(s string) { b = append(binary.AppendUvarint(b, uint64(len(s)+1)), s...) }
 	b = append(b, noTags)
@@ -240,7 +172,7 @@ type offsetFetchResponse struct {
 	code    int16 // the group's error, or else the first of a partition
 }
 
-func (res *offsetFetchResponse) readFlexible(b []byte) error {
+func (res *offsetFetchResponse) readBody(b []byte) error {
 	r := reader{b: b}
 	*res = offsetFetchResponse{offsets: map[TopicPartition]Committed{}}
 	r.skipTags()

@@ -30,7 +30,7 @@ type describeTransactionRequest struct{ id string }
 
 func (*describeTransactionRequest) ApiKey() protocol.ApiKey { return describeTransactions } //nolint:revive // the name is kafka-go's
 
-func (r *describeTransactionRequest) appendFlexible(b []byte) []byte {
+func (r *describeTransactionRequest) appendBody(b []byte) []byte {
 	const noTags, oneItem = 0, 2
 	b = binary.AppendUvarint(append(b, noTags, oneItem), uint64(len(r.id)+1))
 	return append(append(b, r.id...), noTags)
@@ -42,7 +42,7 @@ type transactionState struct {
 	identity identity
 }
 
-func (res *transactionState) readFlexible(b []byte) error {
+func (res *transactionState) readBody(b []byte) error {
 	r := reader{b: b}
 	r.skipTags()
 	r.int32() // throttle time

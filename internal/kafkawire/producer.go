@@ -15,8 +15,8 @@ import (
 )
 
 // A Producer writes records outside transactions: each once, and in the order
-// of the calls within a partition. It never lingers; what queues up behind a
-// request forms the next batch. It has a socket of its own to each broker, is
+// of the calls within a partition. A record leaves at once if nothing is under
+// way; what queues up behind a request forms the next batch. It has a socket of its own to each broker, is
 // safe for concurrent use and ends with its client.
 type Producer struct {
 	client *Client
@@ -45,7 +45,7 @@ func (c *Client) NewProducer() *Producer {
 	}
 }
 
-// Produce queues r, whose slices must not change afterwards, and never blocks.
+// Produce queues r, whose slices must not change until done is called, and never blocks.
 // It calls done exactly once, in order within the partition, perhaps before it
 // returns; done must not block. The error is as [driver.Receipt] wants it: it
 // matches ErrInDoubt if the record may have been written, and otherwise it
@@ -68,7 +68,9 @@ func (p *Producer) Produce(to TopicPartition, r Record, done func(offset int64, 
 	if queued {
 		l.queue.records = append(l.queue.records, r)
 		l.queue.callbacks = append(l.queue.callbacks, done)
-		l.wake.raise()
+		if l.queued += r.sizeInBatch(); l.queued >= l.wanted {
+			l.wake.raise()
+		}
 	}
 	p.mu.Unlock()
 	if !queued {

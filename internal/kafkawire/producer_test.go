@@ -141,14 +141,3 @@ func TestLossTellsUnknownFromNotSent(t *testing.T) {
 		}
 	}
 }
-
-func BenchmarkProduceThenFetch(b *testing.B) {
-	ctx, c, p := kafkatest.Context(b), kafkatest.Connect(b, wire.Config{}), kafkatest.Topic(b, 1)[0]
-	producer, fetcher := c.NewProducer(), c.NewFetcher(wire.ReadCommitted, 0)
-	for b.Loop() {
-		offset, err := producer.ProduceSync(ctx, p, text("m"))
-		check(b, err)
-		_, err = fetcher.Fetch(ctx, kafkatest.Patience, wire.Position{TopicPartition: p, Offset: offset})
-		check(b, err)
-	}
-}

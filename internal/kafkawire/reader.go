@@ -61,6 +61,9 @@ func (r *reader) count(n int64) int {
 	return int(n)
 }
 
+// length reads that of an array or of bytes, and gives 0 for null.
+func (r *reader) length() int { return r.count(int64(max(r.int32(), 0))) }
+
 func (r *reader) varBytes() []byte {
 	n := r.varint()
 	if n == -1 {

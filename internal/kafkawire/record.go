@@ -65,6 +65,13 @@ func (r *Record) sizeInBatch() int {
 	return n
 }
 
+func sizeOf(records []Record) (n int) {
+	for i := range records {
+		n += records[i].sizeInBatch()
+	}
+	return n
+}
+
 // PartitionFor gives the partition, out of so many, on which Java's producer
 // puts a record with this key.
 func PartitionFor(key []byte, partitions int) int32 {

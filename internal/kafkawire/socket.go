@@ -62,7 +62,7 @@ type call struct {
 	wake    signal // raised after done is closed; may be nil
 
 	done  chan struct{}
-	frame []byte
+	frame *Frame
 	err   error
 }
 
@@ -78,7 +78,7 @@ func (s signal) raise() {
 	}
 }
 
-func (k *call) finish(frame []byte, err error) {
+func (k *call) finish(frame *Frame, err error) {
 	k.timer.Stop()
 	k.frame, k.err = frame, err
 	if k.hook != nil {
@@ -109,7 +109,7 @@ func (k *call) await(ctx context.Context, res any) error {
 	if k.err != nil {
 		return k.err
 	}
-	return decodeResponse(k.frame, k.key, k.version, res)
+	return decodeResponse(k.frame.b, k.key, k.version, res)
 }
 
 // start writes req as the call k. An error means that nothing was written.
@@ -119,8 +119,9 @@ func (s *socket) start(ctx context.Context, req protocol.Message, timeout time.D
 	if k.version, err = s.version(req); err != nil {
 		return err
 	}
-	frame, err := encodeRequest(req, k.version, s.client.cfg.ClientID)
-	if err != nil {
+	frame := newBuffer()
+	defer frame.free()
+	if frame.b, err = encodeRequest(frame.b, req, k.version, s.client.cfg.ClientID); err != nil {
 		return err
 	}
 	s.writing.Lock()
@@ -139,9 +140,9 @@ func (s *socket) start(ctx context.Context, req protocol.Message, timeout time.D
 	s.pending = append(s.pending, k)
 	s.mu.Unlock()
 
-	binary.BigEndian.PutUint32(frame[8:], k.id)
+	binary.BigEndian.PutUint32(frame.b[8:], k.id)
 	defer context.AfterFunc(ctx, func() { s.fail(errRetired) })()
-	if _, err := s.conn.Write(frame); err != nil {
+	if _, err := s.conn.Write(frame.b); err != nil {
 		s.fail(err)
 	}
 	return nil
@@ -175,7 +176,7 @@ func (s *socket) read() {
 		frame, err := readFrame(r, limit)
 		var k *call
 		if err == nil {
-			k, err = s.answered(binary.BigEndian.Uint32(frame[4:]))
+			k, err = s.answered(binary.BigEndian.Uint32(frame.b[4:]))
 		}
 		if err != nil {
 			s.fail(err)
@@ -204,7 +205,7 @@ func (s *socket) answered(id uint32) (*call, error) {
 	return k, nil
 }
 
-func readFrame(r *bufio.Reader, limit uint32) ([]byte, error) {
+func readFrame(r *bufio.Reader, limit uint32) (*Frame, error) {
 	head, err := r.Peek(4)
 	if err != nil {
 		return nil, err
@@ -213,8 +214,8 @@ func readFrame(r *bufio.Reader, limit uint32) ([]byte, error) {
 	size := binary.BigEndian.Uint32(head)
 	switch {
 	case size >= 4 && size <= limit:
-		frame := make([]byte, 4+size)
-		_, err := io.ReadFull(r, frame)
+		frame := newFrame(4 + int(size))
+		_, err := io.ReadFull(r, frame.b)
 		return frame, err
 	case limit != firstFrameLimit:
 		return nil, fmt.Errorf("an answer claims %d bytes", size)

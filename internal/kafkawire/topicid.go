@@ -44,7 +44,7 @@ func (*topicIDRequest) ApiKey() protocol.ApiKey { return protocol.Metadata } //n
 
 func (*topicIDRequest) versions() versionRange { return versionRange{10, 10} }
 
-func (r *topicIDRequest) appendFlexible(b []byte) []byte {
+func (r *topicIDRequest) appendBody(b []byte) []byte {
 	const noTags, oneItem, no = 0, 2, 0
 	b = append(append(b, noTags, oneItem), make([]byte, topicIDSize)...)
 	b = append(binary.AppendUvarint(b, uint64(len(r.topic)+1)), r.topic...)
@@ -56,7 +56,7 @@ type topicIDResponse struct {
 	id   [topicIDSize]byte
 }
 
-func (res *topicIDResponse) readFlexible(b []byte) error {
+func (res *topicIDResponse) readBody(b []byte) error {
 	r := reader{b: b}
 	r.skipTags()
 	r.int32() // throttle time

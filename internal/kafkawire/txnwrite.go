@@ -29,8 +29,8 @@ type run struct {
 	places  []int // of the records, among the writes
 	limit   int   // bytes in a batch
 
-	bytes []byte // the next batch, kept for further attempts
-	count int    // its records
+	batch *buffer // the next, kept for further attempts; nil until it is made
+	count int     // its records
 }
 
 // Produce writes in the transaction, in order within each partition, and
@@ -94,18 +94,18 @@ func (t *Transactor) writeRound(ctx context.Context, runs []*run, offsets []int6
 		}
 		p := parcels[addr]
 		if p == nil {
-			p = &parcel{req: newProduceRequest(t.id)}
+			p = &parcel{req: &produceRequest{transactionalID: t.id}}
 			parcels[addr] = p
 		}
 		if p.size >= requestLimit {
 			continue
 		}
-		if r.bytes == nil {
-			r.count = fitting(r.records, r.limit)
-			r.bytes = encodeBatch(r.records[:r.count], t.identity, t.sequences[r.to], transactionalBit)
+		if r.batch == nil {
+			r.batch, r.count = newBuffer(), fitting(r.records, r.limit)
+			r.batch.b = encodeBatch(r.batch.b, r.records[:r.count], t.identity, t.sequences[r.to], transactionalBit)
 		}
-		p.req.add(r.to, r.bytes)
-		p.size, p.runs = p.size+len(r.bytes), append(p.runs, r)
+		p.req.add(r.to, r.batch.b)
+		p.size, p.runs = p.size+len(r.batch.b), append(p.runs, r)
 	}
 	for addr, p := range parcels {
 		p.call, p.err = t.client.send(ctx, addr, p.req, 0, nil)
@@ -133,7 +133,7 @@ func (t *Transactor) writeRound(ctx context.Context, runs []*run, offsets []int6
 func (t *Transactor) advance(r *run, res *produce.Response, offsets []int64) error {
 	first, err := produced(res, r.to)
 	if errors.Is(err, driver.ErrTooLarge) && r.count > 1 {
-		r.limit, r.bytes = len(r.bytes)/2, nil
+		r.limit, r.batch = len(r.batch.b)/2, nil
 		return nil
 	}
 	if err != nil {
@@ -143,6 +143,7 @@ func (t *Transactor) advance(r *run, res *produce.Response, offsets []int64) err
 		offsets[place] = first + int64(i)
 	}
 	t.sequences[r.to] = nextSequence(t.sequences[r.to], r.count)
-	r.records, r.places, r.bytes = r.records[r.count:], r.places[r.count:], nil
+	r.batch.free()
+	r.records, r.places, r.batch = r.records[r.count:], r.places[r.count:], nil
 	return nil
 }

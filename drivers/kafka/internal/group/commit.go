@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/polyjms/polyjms/internal/kafkawire"
@@ -59,7 +60,7 @@ func (c *Consumer) conclude(k *commit, stored bool) {
 
 // due reports whether the broker lacks something about p, and gives what to lend.
 func (c *Consumer) due(p *partition, now time.Time) (lent int64, due bool) {
-	lent = p.lending(c.open(p, now), c.credit)
+	lent = p.lending(c.open(p, now), c.credit, now)
 	return lent, p.dirty || max(lent, p.ledger.base) != max(p.lent, p.ledger.base)
 }
 
@@ -172,6 +173,13 @@ func (c *Consumer) asMember(ctx context.Context, tenure int, request func(kafkaw
 	return errRevoked
 }
 
+// Held gives those of the tags whose deliveries the consumer holds.
+func (c *Consumer) Held(tags []driver.Tag) []driver.Tag {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(tags), func(tag driver.Tag) bool { return c.held[tag].entry == nil })
+}
+
 // gather finds the entries of deliveries, by partition.
 func (c *Consumer) gather(tags []driver.Tag) (map[*partition][]*entry, error) {
 	entries := map[*partition][]*entry{}
@@ -189,15 +197,24 @@ func (c *Consumer) gather(tags []driver.Tag) (map[*partition][]*entry, error) {
 func (c *Consumer) accepting(entries map[*partition][]*entry) (map[*partition]ledger, error) {
 	ledgers := make(map[*partition]ledger, len(entries))
 	for p, list := range entries {
-		changes := make([]change, len(list))
-		for i, e := range list {
-			changes[i] = change{e.first, e.record.Offset + 1, done}
+		var changes []change
+		for _, e := range list {
+			changes = withDone(changes, e)
 		}
 		if ledgers[p] = p.ledger.with(changes...); c.cfg.Group != "" && !ledgers[p].fits() {
 			return nil, errGaps
 		}
 	}
 	return ledgers, nil
+}
+
+// withDone adds that e is done, to the last change if it follows that.
+func withDone(changes []change, e *entry) []change {
+	if n := len(changes); n > 0 && changes[n-1].end == e.first {
+		changes[n-1].end = e.record.Offset + 1
+		return changes
+	}
+	return append(changes, change{e.first, e.record.Offset + 1, done})
 }
 
 func (c *Consumer) giveBack(p *partition, entries []*entry, failed bool) {
@@ -219,7 +236,7 @@ func (c *Consumer) giveBack(p *partition, entries []*entry, failed bool) {
 }
 
 // release forgets deliveries whose outcome has been recorded.
-func (c *Consumer) release(tags []driver.Tag) {
+func (c *Consumer) release(tags []driver.Tag, accepted bool) {
 	now := time.Now()
 	for _, tag := range tags {
 		h, ok := c.held[tag]
@@ -227,6 +244,9 @@ func (c *Consumer) release(tags []driver.Tag) {
 			continue
 		}
 		delete(c.held, tag)
+		if accepted {
+			h.entry.finish()
+		}
 		p := h.partition
 		p.held--
 		if p.skip(); p.leaving {
@@ -248,7 +268,8 @@ func (c *Consumer) Settle(_ context.Context, o driver.Outcome, tags []driver.Tag
 	if err != nil || len(tags) == 0 {
 		return nil, err
 	}
-	if o == driver.Failed || o == driver.Released {
+	returned := o == driver.Failed || o == driver.Released
+	if returned {
 		for p, list := range entries {
 			c.giveBack(p, list, o == driver.Failed)
 		}
@@ -262,7 +283,7 @@ func (c *Consumer) Settle(_ context.Context, o driver.Outcome, tags []driver.Tag
 			p.ledger, p.dirty = l, true
 		}
 	}
-	c.release(tags)
+	c.release(tags, !returned)
 	return c.requestFlush(), nil
 }
 
@@ -284,8 +305,9 @@ func (c *Consumer) Prepare(ctx context.Context, tx *kafkawire.Transactor, tags [
 	if err != nil {
 		return err
 	}
+	now := time.Now()
 	for p, l := range ledgers {
-		c.include(k, p, l, p.lending(c.open(p, time.Now()), c.credit))
+		c.include(k, p, l, p.lending(c.open(p, now), c.credit, now))
 	}
 	return c.asMember(ctx, k.tenure, func(m kafkawire.Member) error { return tx.SendOffsets(ctx, m, k.offsets) })
 }
@@ -302,13 +324,13 @@ func (c *Consumer) Finish(tags []driver.Tag, committed bool) {
 		changes := map[*partition][]change{}
 		for _, tag := range tags {
 			if h, ok := c.held[tag]; ok {
-				changes[h.partition] = append(changes[h.partition], change{h.entry.first, h.entry.record.Offset + 1, done})
+				changes[h.partition] = withDone(changes[h.partition], h.entry)
 			}
 		}
 		for p, list := range changes {
 			p.ledger = p.ledger.with(list...)
 		}
-		c.release(tags)
+		c.release(tags, true)
 	}
 	c.conclude(c.prepared, committed)
 	c.prepared = nil

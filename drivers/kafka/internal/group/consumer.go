@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/polyjms/polyjms/internal/kafkawire"
@@ -32,6 +33,8 @@ var errClosed = errors.New("the consumer is closed")
 type Config struct {
 	Source
 	Sink driver.Sink
+	// Tags holds the last tag that was used in the session.
+	Tags *atomic.Uint64
 
 	// Since is when the subscription began, if the group is one's.
 	Since time.Time
@@ -59,12 +62,11 @@ type Consumer struct {
 	// Prepare and Finish use it.
 	prepared *commit
 
-	mu        sync.Mutex    // guards the fields below, the partitions, and calls of the sink
-	changed   chan struct{} // closed at the next change; nil if nobody waits
-	interrupt func()        // makes the reader look up from its fetch
-	owned     []*partition  // by index; nil for those of other members
+	mu        monitor      // guards the fields below, the partitions, and calls of the sink
+	interrupt func()       // makes the reader look up from its fetch
+	owned     []*partition // by index; nil for those of other members
 	held      map[driver.Tag]holding
-	lastTag   driver.Tag
+	batch     []driver.Delivery // empty outside dispatch
 	credit    int
 	closing   bool
 
@@ -87,7 +89,7 @@ type holding struct {
 func Open(ctx context.Context, cfg Config) (*Consumer, error) {
 	c := &Consumer{
 		cfg: cfg, turn: make(chan struct{}, 1), interrupt: func() {},
-		held: map[driver.Tag]holding{}, idleTime: firstIdleTime, pause: firstPause,
+		held: map[driver.Tag]holding{}, batch: make([]driver.Delivery, 0, handOverSize), idleTime: firstIdleTime, pause: firstPause,
 	}
 	var err error
 	if c.partitions, err = cfg.count(ctx); err != nil {
@@ -184,47 +186,6 @@ func (c *Consumer) dropAll(cause error) {
 	c.owned = nil
 	c.notify()
 	c.interrupt()
-}
-
-func (c *Consumer) notify() {
-	if c.changed != nil {
-		close(c.changed)
-		c.changed = nil
-	}
-}
-
-// await returns once ready is true. It is called, and returns, with the mutex held.
-func (c *Consumer) await(ctx context.Context, ready func() bool) error {
-	for {
-		if err := errors.Join(c.cfg.Client.Err(), context.Cause(c.life)); err != nil {
-			return err
-		}
-		if ready() {
-			return nil
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if c.changed == nil {
-			c.changed = make(chan struct{})
-		}
-		changed := c.changed
-		c.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		case <-c.life.Done():
-		case <-c.cfg.Client.Done():
-		}
-		c.mu.Lock()
-	}
-}
-
-// unlocked runs I/O without the mutex.
-func (c *Consumer) unlocked(f func()) {
-	c.mu.Unlock()
-	defer c.mu.Lock()
-	f()
 }
 
 func (c *Consumer) each(yield func(*partition) bool) {

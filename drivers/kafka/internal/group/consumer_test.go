@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -100,6 +101,7 @@ func (b *bench) join(options ...func(*group.Config)) *member {
 		option(&cfg)
 	}
 	var err error
+	cfg.Tags = new(atomic.Uint64)
 	m.Consumer, err = group.Open(b.ctx, cfg)
 	check(b, err)
 	return m

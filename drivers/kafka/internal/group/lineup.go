@@ -9,7 +9,8 @@ import (
 
 // An entry is a fetched record that is not done.
 type entry struct {
-	record kafkawire.Record
+	record *kafkawire.Record
+	fetch  *fetch
 	// first is where the offsets begin that are done when this record is: those
 	// before it are markers, aborted, compacted away or not selected.
 	first    int64
@@ -17,6 +18,20 @@ type entry struct {
 
 	after  trail
 	parsed bool // after has been read from the record
+}
+
+// A fetch is the memory that some entries share, which is used again once all are done.
+type fetch struct {
+	frame  *kafkawire.Frame // may be nil
+	undone int
+}
+
+// finish is called once, when the entry is done for good.
+func (e *entry) finish() {
+	e.record = nil
+	if e.fetch.undone--; e.fetch.undone == 0 && e.fetch.frame != nil {
+		e.fetch.frame.Free()
+	}
 }
 
 // A lane is the reading of one partition.
@@ -31,10 +46,14 @@ func newLane(offset int64) lane { return lane{next: offset, covered: offset} }
 
 // add queues the records that are wanted.
 func (l *lane) add(f kafkawire.Fetched, wanted func(*kafkawire.Record) (failures int, ok bool)) {
+	entries, from := make([]entry, len(f.Records)), &fetch{frame: f.Frame}
+	l.queue = slices.Grow(l.queue, len(entries))
 	for i := range f.Records {
 		r := &f.Records[i]
 		if failures, ok := wanted(r); ok {
-			l.queue = append(l.queue, &entry{record: *r, first: l.covered, failures: failures})
+			entries[i] = entry{record: r, fetch: from, first: l.covered, failures: failures}
+			from.undone++
+			l.queue = append(l.queue, &entries[i])
 			l.covered = r.Offset + 1
 		}
 	}
@@ -69,7 +88,7 @@ type lineup []*lane
 func (ls lineup) blocker(partition int32) (mark, bool) {
 	head := ls[partition].queue[0]
 	if !head.parsed {
-		head.after, head.parsed = trailOf(&head.record), true
+		head.after, head.parsed = trailOf(head.record), true
 	}
 	for _, m := range slices.Backward(head.after) {
 		if m.partition != partition && int(m.partition) < len(ls) && ls[m.partition] != nil && !ls[m.partition].passed(m.offset) {

@@ -4,9 +4,37 @@ import (
 	"time"
 )
 
-// Queued records are marked as perhaps delivered some at a time, by the credit.
-// That trades commits against messages that a crash flags as redelivered in vain.
-const leastLent, mostLent = 16, 256
+// Records are marked as perhaps delivered some at a time: by the credit or, if that
+// is more, as many as pass in paceTime. That trades commits against messages that a
+// crash flags as redelivered in vain.
+const (
+	leastLent, mostLent, mostLentAtPace = 16, 256, 4096
+
+	paceTime = 250 * time.Millisecond
+	// A consumer that catches up so often in paceTime is following a live stream.
+	following = 8
+)
+
+// A pace counts events in this span of paceTime and in the one before.
+type pace struct {
+	since          time.Time
+	latest, before int
+}
+
+func (p *pace) at(now time.Time) int {
+	switch age := now.Sub(p.since); {
+	case age >= 2*paceTime:
+		*p = pace{since: now}
+	case age >= paceTime:
+		*p = pace{since: now, before: p.latest}
+	}
+	return max(p.latest, p.before)
+}
+
+func (p *pace) count(now time.Time) {
+	p.at(now)
+	p.latest++
+}
 
 // A partition is one that a consumer owns.
 type partition struct {
@@ -20,6 +48,8 @@ type partition struct {
 	// below lent would be taken for such if this member did, and only they may
 	// be delivered. lent is never above what the broker has.
 	suspect, lent int64
+
+	deliveries, catchUps pace
 
 	dirty      bool // the broker lacks changes to the ledger
 	committing bool // a commit with this partition is under way
@@ -41,14 +71,28 @@ func (p *partition) paused(now time.Time) bool {
 }
 
 // lending gives the value that lent should have, given whether deliveries go on.
-func (p *partition) lending(open bool, credit int) int64 {
+// On a live stream it covers records that are yet to be sent, or each would wait
+// for a commit of its own.
+func (p *partition) lending(open bool, credit int, now time.Time) int64 {
+	n := max(leastLent, min(credit, mostLent), min(p.deliveries.at(now), mostLentAtPace))
+	end := max(p.end, p.next)
 	switch {
-	case open && len(p.queue) > 0:
-		return max(p.lent, p.queue[min(len(p.queue), max(credit, leastLent), mostLent)-1].record.Offset+1)
-	case open || p.held > 0:
-		return p.lent
+	case open && p.catchUps.at(now) >= following:
+		return max(p.lent, p.beyond(n))
+	case open:
+		return max(p.suspect, min(max(p.lent, p.beyond(n)), end))
+	case p.held > 0:
+		return max(p.suspect, min(p.lent, end))
 	}
 	return p.suspect
+}
+
+// beyond gives the offset after the next n records, supposing that there are so many.
+func (p *partition) beyond(n int) int64 {
+	if n > len(p.queue) {
+		return p.next + int64(n-len(p.queue))
+	}
+	return p.queue[n-1].record.Offset + 1
 }
 
 // skip marks as done the offsets that no entry will cover, once nothing before

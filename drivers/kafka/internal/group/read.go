@@ -19,6 +19,9 @@ import (
 // socket for so long.
 const pollTime = 500 * time.Millisecond
 
+// handOverSize is the most deliveries that wait for each other to be decoded.
+const handOverSize = 128
+
 func outOfRange(f kafkawire.Fetched) bool { return errors.Is(f.Err, kafka.OffsetOutOfRange) }
 
 // open reports whether deliveries from p may go on.
@@ -50,7 +53,8 @@ func (c *Consumer) dispatch() (starved bool) {
 	if c.credit == 0 || len(c.unloaded()) > 0 {
 		return false
 	}
-	lanes := c.lineup()
+	lanes, now := c.lineup(), time.Now()
+	defer c.handOver()
 	for c.credit > 0 {
 		index, ok := lanes.pick()
 		if !ok {
@@ -68,15 +72,27 @@ func (c *Consumer) dispatch() (starved bool) {
 		}
 		e := p.pop()
 		d := c.cfg.delivery(e, p.suspect)
-		c.lastTag++
-		d.Tag, c.held[c.lastTag] = c.lastTag, holding{p, e}
+		d.Tag = driver.Tag(c.cfg.Tags.Add(1))
+		c.held[d.Tag] = holding{p, e}
 		p.held++
+		p.deliveries.count(now)
 		c.credit--
-		c.stayActive()
-		c.notify()
-		c.cfg.Sink.Deliver(d)
+		if c.batch = append(c.batch, d); len(c.batch) == cap(c.batch) {
+			c.handOver()
+		}
 	}
 	return false
+}
+
+func (c *Consumer) handOver() {
+	if len(c.batch) == 0 {
+		return
+	}
+	c.stayActive()
+	c.notify()
+	c.cfg.Sink.Deliver(c.batch...)
+	clear(c.batch)
+	c.batch = c.batch[:0]
 }
 
 // read loads partitions, fetches and delivers. It fetches only while there is
@@ -86,8 +102,12 @@ func (c *Consumer) read() error {
 	defer c.mu.Unlock()
 	fetcher := c.cfg.newFetcher(c.partitions)
 	for {
-		if err := c.await(c.life, func() bool { return len(c.unloaded()) > 0 || c.dispatch() }); err != nil {
+		if err := c.ended(); err != nil {
 			return err
+		}
+		if len(c.unloaded()) == 0 && !c.dispatch() {
+			c.sleep(c.life, func() bool { return c.credit > 0 || len(c.unloaded()) > 0 })
+			continue
 		}
 		ctx, cancel := context.WithCancel(c.life)
 		c.interrupt = cancel
@@ -139,13 +159,22 @@ func (c *Consumer) checkTrails(ctx context.Context, heads []*entry) (err error) 
 func (c *Consumer) fetch(ctx context.Context, fetcher *kafkawire.Fetcher) (err error) {
 	from, asked := c.lineup().empty(c.cfg.Destination.Name), slices.Clone(c.owned)
 	var fetched []kafkawire.Fetched
-	if c.unlocked(func() { fetched, err = fetcher.Fetch(ctx, pollTime, from...) }); err != nil {
+	alone := len(c.lineup().partitions()) == 1 // with more, which is next is not known yet
+	c.unlocked(func() {
+		if fetched, err = fetcher.Fetch(ctx, pollTime, from...); alone && len(fetched) == 1 {
+			fetcher.ReadAhead(ctx, pollTime, fetched[0])
+		}
+	})
+	if err != nil {
 		return err
 	}
 	for _, f := range fetched {
 		switch p := asked[f.Partition]; {
 		case !c.owns(p):
 		case f.Err == nil:
+			if len(f.Records) > 0 && f.Next >= f.LastStable {
+				p.catchUps.count(time.Now())
+			}
 			p.add(f, c.cfg.wanted(p.ledger))
 			p.skip()
 		case outOfRange(f):

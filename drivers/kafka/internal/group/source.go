@@ -96,11 +96,11 @@ func (s *Source) wanted(l ledger) func(*kafkawire.Record) (int, bool) {
 
 // delivery decodes e. Below suspect, an earlier delivery may be uncounted.
 func (s *Source) delivery(e *entry, suspect int64) driver.Delivery {
-	d := driver.Delivery{Count: e.failures + 1, Seen: e.failures}
+	d := driver.Delivery{Count: e.failures + 1, Seen: e.failures, Exclusive: true}
 	if e.record.Offset < suspect {
 		d.Count++
 	}
-	d.Message, d.Err = record.Decode(e.record, s.Destination)
+	d.Message, d.Err = record.Decode(*e.record, s.Destination)
 	return d
 }
 

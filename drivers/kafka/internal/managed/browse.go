@@ -47,15 +47,15 @@ func (l *Log) Browse(ctx context.Context, src driver.Source, yield func(driver.D
 		if settled {
 			continue
 		}
-		raw, found, err := l.load(ctx, fetcher, span.Last())
+		raw, err := l.load(ctx, fetcher, span.Last())
 		if err != nil {
 			return err
 		}
-		if !found {
+		if raw == nil {
 			continue
 		}
 		d := driver.Delivery{Count: 1 + returns.Failed + returns.Lost, Seen: returns.Failed}
-		d.Message, d.Err = record.Decode(raw, l.cfg.Destination)
+		d.Message, d.Err = record.Decode(*raw, l.cfg.Destination)
 		if !yield(d) {
 			break
 		}

@@ -1,8 +1,8 @@
 package managed
 
 import (
-	"cmp"
 	"slices"
+	"sort"
 
 	"github.com/polyjms/polyjms/internal/kafkawire"
 )
@@ -44,22 +44,23 @@ func (c *cache) add(records []kafkawire.Record) {
 	}
 }
 
-func (c *cache) get(offset int64) (kafkawire.Record, bool) {
+// get returns nil if the record is not there.
+func (c *cache) get(offset int64) *kafkawire.Record {
 	for _, entry := range slices.Backward(c.fetches) {
-		if entry.records[0].Offset > offset {
-			continue
-		}
-		if r, found := find(entry.records, offset); found {
-			return r, true
+		if r := find(entry.records, offset); r != nil {
+			return r
 		}
 	}
-	return kafkawire.Record{}, false
+	return nil
 }
 
-func find(records []kafkawire.Record, offset int64) (kafkawire.Record, bool) {
-	i, found := slices.BinarySearchFunc(records, offset, func(r kafkawire.Record, offset int64) int { return cmp.Compare(r.Offset, offset) })
-	if !found {
-		return kafkawire.Record{}, false
+func find(records []kafkawire.Record, offset int64) *kafkawire.Record {
+	n := len(records)
+	if n == 0 || offset < records[0].Offset || offset > records[n-1].Offset {
+		return nil
 	}
-	return records[i], true
+	if r := &records[sort.Search(n, func(i int) bool { return records[i].Offset >= offset })]; r.Offset == offset {
+		return r
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
@@ -20,12 +21,12 @@ type Consumer struct {
 	log  *Log
 	view *view
 	sink driver.Sink
+	tags *atomic.Uint64 // the last that was used in the session
 
 	// Guarded by the log's lock.
 	credit   int
 	draining bool // the credit ends when nothing is free
 	stopped  bool // since the last Grant
-	lastTag  driver.Tag
 	held     map[driver.Tag]claims.Span
 }
 
@@ -118,6 +119,13 @@ func (c *Consumer) submit(op claims.Op, spans []claims.Span) (results []*journal
 		}
 	}
 	return results
+}
+
+// Held gives those of the tags whose deliveries the consumer holds.
+func (c *Consumer) Held(tags []driver.Tag) []driver.Tag {
+	c.log.mu.Lock()
+	defer c.log.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(tags), func(tag driver.Tag) bool { _, held := c.held[tag]; return !held })
 }
 
 // spans looks up deliveries. The caller holds the lock.

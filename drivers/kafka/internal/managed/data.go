@@ -54,7 +54,11 @@ func (l *Log) read(ctx context.Context, f *kafkawire.Fetcher, from int64, only *
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.start = max(l.start, got.LogStart)
-	l.recent.add(got.Records)
+	if only == nil || got.Next >= got.LastStable {
+		l.recent.add(got.Records)
+	} else if got.Frame != nil { // the rest of the backlog would push it out of the cache
+		got.Frame.Free()
+	}
 	if only != nil {
 		only.absorb(b, now)
 	} else {
@@ -77,6 +81,7 @@ func (l *Log) fetch(ctx context.Context, f *kafkawire.Fetcher, from int64) (kafk
 	if err != nil {
 		return got, fmt.Errorf("read topic %s: %w", l.cfg.DataTopic, err)
 	}
+	f.ReadAhead(ctx, journal.PollWait, got)
 	return got, nil
 }
 
@@ -111,26 +116,29 @@ func (l *Log) warnMissing(offset int64) {
 		l.cfg.Destination, offset, l.cfg.DataTopic))
 }
 
-// load gets the record at an offset, from memory if it was read lately.
-func (l *Log) load(ctx context.Context, f *kafkawire.Fetcher, offset int64) (kafkawire.Record, bool, error) {
-	l.mu.Lock()
-	raw, found := l.loaded.get(offset)
-	if !found {
-		raw, found = l.recent.get(offset)
+// cached returns nil unless the record was read lately. The caller holds the lock.
+func (l *Log) cached(offset int64) *kafkawire.Record {
+	if r := l.loaded.get(offset); r != nil {
+		return r
 	}
-	deleted := offset < l.start
+	return l.recent.get(offset)
+}
+
+// load gets the record at an offset, or nil if it has been deleted.
+func (l *Log) load(ctx context.Context, f *kafkawire.Fetcher, offset int64) (*kafkawire.Record, error) {
+	l.mu.Lock()
+	raw, deleted := l.cached(offset), offset < l.start
 	l.mu.Unlock()
-	for !found && !deleted {
+	for raw == nil && !deleted {
 		got, err := l.fetch(ctx, f, offset)
 		if err != nil {
-			return raw, false, err
+			return nil, err
 		}
 		l.mu.Lock()
 		l.start = max(l.start, got.LogStart)
 		l.loaded.add(got.Records)
 		l.mu.Unlock()
-		raw, found = find(got.Records, offset)
-		deleted = got.Next > offset
+		raw, deleted = find(got.Records, offset), got.Next > offset
 	}
-	return raw, found, nil
+	return raw, nil
 }

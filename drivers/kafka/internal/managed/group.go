@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
 	"github.com/polyjms/polyjms/jms/driver"
@@ -13,8 +14,9 @@ import (
 var unlimited = map[string]string{"retention.ms": "-1", "retention.bytes": "-1"}
 
 // Subscribe opens a consumer of src. The subscription id names the group of a
-// durable or shared subscription, and is otherwise empty.
-func (l *Log) Subscribe(ctx context.Context, src driver.Source, subscription string, sink driver.Sink) (*Consumer, error) {
+// durable or shared subscription, and is otherwise empty. The counter holds the last
+// tag that was used in the session.
+func (l *Log) Subscribe(ctx context.Context, src driver.Source, subscription string, sink driver.Sink, tags *atomic.Uint64) (*Consumer, error) {
 	v, _, err := l.enter(ctx, src, subscription)
 	if err != nil {
 		return nil, err
@@ -24,7 +26,7 @@ func (l *Log) Subscribe(ctx context.Context, src driver.Source, subscription str
 	if err := l.Err(); err != nil {
 		return nil, err
 	}
-	c := &Consumer{log: l, view: v, sink: sink, held: map[driver.Tag]claims.Span{}}
+	c := &Consumer{log: l, view: v, sink: sink, tags: tags, held: map[driver.Tag]claims.Span{}}
 	v.consumers = append(v.consumers, c)
 	return c, nil
 }

@@ -193,6 +193,7 @@ func (l *Log) Fail(cause error) {
 	missed := false
 	for _, v := range l.views {
 		for _, c := range v.consumers {
+			clear(c.held)
 			c.sink.Fail(cause)
 			missed = missed || v.private
 		}

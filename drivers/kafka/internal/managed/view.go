@@ -3,20 +3,18 @@ package managed
 import (
 	"context"
 	"hash/fnv"
-	"slices"
 	"strconv"
 	"time"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/backlog"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
-	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
 const (
 	// maxClaim is the most messages claimed at once.
-	maxClaim = 500
+	maxClaim = 1000
 
 	// grace is how long messages are left to the owners ahead in the line.
 	grace = 100 * time.Millisecond
@@ -255,72 +253,6 @@ func (v *view) skipVoid() {
 	if v.group.Done.Gap(v.void) < v.next {
 		v.ledger.Submit(claims.Command{Op: claims.Skip, Group: v.key.group, Spans: []claims.Span{{v.void, v.next}}})
 	}
-}
-
-func (v *view) carryOut(ctx context.Context, p plan) error {
-	l := v.log
-	result, err := l.do(ctx, v.ledger, p.command)
-	if err != nil || len(p.spans) == 0 {
-		return err
-	}
-	var surplus, missing []claims.Span
-	for _, grant := range result.Granted {
-		for p.spans[0].Last() != grant.Offset {
-			p.spans = p.spans[1:]
-		}
-		span := p.spans[0]
-		if len(surplus) > 0 { // none may overtake one that goes back
-			surplus = append(surplus, span)
-			continue
-		}
-		raw, found, err := l.load(ctx, v.fetcher, grant.Offset)
-		if err != nil {
-			return err
-		}
-		if !found {
-			missing = append(missing, span)
-			continue
-		}
-		d := driver.Delivery{Count: 1 + grant.Failed + grant.Lost, Seen: grant.Failed}
-		d.Message, d.Err = record.Decode(raw, l.cfg.Destination)
-		if !v.deliver(d, span) {
-			surplus = append(surplus, span)
-		}
-	}
-	if len(missing) > 0 {
-		l.warnMissing(missing[0].Last())
-	}
-	for op, spans := range map[claims.Op][]claims.Span{claims.Release: surplus, claims.Ack: missing} {
-		if len(spans) == 0 {
-			continue
-		}
-		if _, err := l.do(ctx, v.ledger, claims.Command{Op: op, Group: v.key.group, Spans: spans}); err != nil {
-			return err
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	v.rounds++
-	l.mu.Broadcast()
-	return nil
-}
-
-// deliver gives a message to the next consumer with credit, if there is one.
-func (v *view) deliver(d driver.Delivery, span claims.Span) bool {
-	v.log.mu.Lock()
-	defer v.log.mu.Unlock()
-	i := slices.IndexFunc(v.consumers, func(c *Consumer) bool { return c.credit > 0 })
-	if i < 0 || v.log.Err() != nil {
-		return false
-	}
-	c := v.consumers[i]
-	v.consumers = append(slices.Delete(v.consumers, i, i+1), c)
-	c.credit--
-	c.lastTag++
-	d.Tag = c.lastTag
-	c.held[d.Tag] = span
-	c.sink.Deliver(d)
-	return true
 }
 
 // absorb indexes what one fetch brought, unless that would leave a gap.

@@ -109,52 +109,54 @@ func (d *decoder) applyTypes() {
 // field reads one of the driver's headers. Those that it does not know belong
 // to native destinations or to a later release, and change nothing.
 func (d *decoder) field(name string, value []byte) error {
-	m, text := d.m, printable(value)
+	m := d.m
 	switch name {
-	case idHeader:
-		if m.ID = text; text != "" && !strings.HasPrefix(text, "ID:") {
-			m.ID = "ID:" + text
-		}
-	case correlationIDHeader:
-		m.CorrelationID = text
-	case typeHeader:
-		m.Type = text
-	case originHeader:
-		m.Origin = text
-	case contentTypeHeader:
-		m.Body.ContentType = text
 	case timestampHeader:
-		return number(&m.Timestamp, text, math.MaxInt64)
+		return number(&m.Timestamp, value, math.MaxInt64)
 	case expirationHeader:
-		return number(&m.Expiration, text, math.MaxInt64)
+		return number(&m.Expiration, value, math.MaxInt64)
 	case deliveryTimeHeader:
-		return number(&m.DeliveryTime, text, math.MaxInt64)
+		return number(&m.DeliveryTime, value, math.MaxInt64)
 	case priorityHeader:
-		return number(&m.Priority, text, maxPriority)
+		return number(&m.Priority, value, maxPriority)
 	case typesHeader:
-		return json.Unmarshal(value, &d.types)
+		var types map[string]values.Type
+		err := json.Unmarshal(value, &types)
+		d.types = types
+		return err
 	case modeHeader:
-		if text != persistent && text != nonPersistent {
-			return fmt.Errorf("%.40q is neither %s nor %s", text, persistent, nonPersistent)
-		}
-		m.Persistent = text == persistent
-	case replyToHeader:
-		var ok bool
-		if m.ReplyTo, ok = driver.ParseDestination(text); !ok {
-			return fmt.Errorf("%.40q is not of the form queue:NAME or topic:NAME", text)
+		if m.Persistent = string(value) != nonPersistent; m.Persistent && string(value) != persistent {
+			return fmt.Errorf("%.40q is neither %s nor %s", value, persistent, nonPersistent)
 		}
 	case bodyHeader:
-		kind := slices.Index(bodyNames[:], text)
+		kind := slices.Index(bodyNames[:], string(value))
 		if kind < 0 {
-			return fmt.Errorf("%.40q is not one of %s", text, strings.Join(bodyNames[:], ", "))
+			return fmt.Errorf("%.40q is not one of %s", value, strings.Join(bodyNames[:], ", "))
 		}
 		m.Body.Kind = driver.BodyKind(kind)
+	case idHeader:
+		if m.ID = printable(value); m.ID != "" && !strings.HasPrefix(m.ID, "ID:") {
+			m.ID = "ID:" + m.ID
+		}
+	case correlationIDHeader:
+		m.CorrelationID = printable(value)
+	case typeHeader:
+		m.Type = printable(value)
+	case originHeader:
+		m.Origin = printable(value)
+	case contentTypeHeader:
+		m.Body.ContentType = printable(value)
+	case replyToHeader:
+		var ok bool
+		if m.ReplyTo, ok = driver.ParseDestination(printable(value)); !ok {
+			return fmt.Errorf("%.40q is not of the form queue:NAME or topic:NAME", value)
+		}
 	}
 	return nil
 }
 
-func number[T int64 | uint8](to *T, text string, most T) error {
-	n, err := strconv.ParseInt(text, 10, 64)
+func number[T int64 | uint8](to *T, text []byte, most T) error {
+	n, err := strconv.ParseInt(string(text), 10, 64)
 	if err != nil || n < 0 || n > int64(most) {
 		return fmt.Errorf("%.40q is not a whole number from 0 to %d", text, most)
 	}

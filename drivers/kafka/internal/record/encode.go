@@ -13,12 +13,19 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// Encode gives the record for m, which may share m's bytes. It fails with
-// [driver.ErrFormat].
+// A Room holds the headers of a usual record.
+type Room struct {
+	headers [4]kafkawire.Header
+	values  [96]byte
+}
+
+// Encode gives the record for m, which may share the memory of m and of room. It
+// fails with [driver.ErrFormat]. It leaves out the headers that say what their absence
+// does, the version among them, as the broker parses every one.
 //
 // The record's own timestamp is left to the producer. Retention goes by it, and
 // a forwarded message may carry a timestamp from long ago.
-func Encode(m *driver.Message) (kafkawire.Record, error) {
+func Encode(m *driver.Message, room *Room) (kafkawire.Record, error) {
 	value, err := encodeBody(&m.Body)
 	if err != nil {
 		return kafkawire.Record{}, err
@@ -27,14 +34,15 @@ func Encode(m *driver.Message) (kafkawire.Record, error) {
 	if m.GroupID != "" {
 		r.Key = []byte(m.GroupID)
 	}
-	h := make(headers, 0, 6+len(m.Properties))
-	h.text(versionHeader, version)
+	h := headers{slices.Grow(room.headers[:0], 2+len(m.Properties)), room.values[:0]}
 	h.text(idHeader, m.ID)
-	h.text(bodyHeader, bodyNames[m.Body.Kind])
+	if m.Body.Kind != driver.BytesBody {
+		h.text(bodyHeader, bodyNames[m.Body.Kind])
+	}
 	h.text(contentTypeHeader, m.Body.ContentType)
-	h.text(timestampHeader, strconv.FormatInt(m.Timestamp, 10))
+	h.number(timestampHeader, m.Timestamp)
 	if m.Priority != defaultPriority {
-		h.text(priorityHeader, strconv.Itoa(int(m.Priority)))
+		h.number(priorityHeader, int64(m.Priority))
 	}
 	if !m.Persistent {
 		h.text(modeHeader, nonPersistent)
@@ -48,7 +56,7 @@ func Encode(m *driver.Message) (kafkawire.Record, error) {
 	if err := h.properties(m.Properties); err != nil {
 		return kafkawire.Record{}, err
 	}
-	r.Headers = h
+	r.Headers = h.list
 	return r, nil
 }
 
@@ -71,17 +79,27 @@ func encodeBody(b *driver.Body) ([]byte, error) {
 	return nil, fmt.Errorf("%w: unknown kind of body %d", driver.ErrFormat, b.Kind)
 }
 
-type headers []kafkawire.Header
+type headers struct {
+	list []kafkawire.Header
+	room []byte // empty, with capacity for the next values
+}
+
+// add takes a value that was appended to room.
+func (h *headers) add(name string, value []byte) {
+	h.list, h.room = append(h.list, kafkawire.Header{Key: name, Value: slices.Clip(value)}), value[len(value):]
+}
 
 func (h *headers) text(name, value string) {
 	if value != "" {
-		*h = append(*h, kafkawire.Header{Key: name, Value: []byte(value)})
+		h.add(name, append(h.room, value...))
 	}
 }
 
+func (h *headers) number(name string, n int64) { h.add(name, strconv.AppendInt(h.room, n, 10)) }
+
 func (h *headers) time(name string, millis int64) {
 	if millis != 0 {
-		h.text(name, strconv.FormatInt(millis, 10))
+		h.number(name, millis)
 	}
 }
 
@@ -101,12 +119,12 @@ func (h *headers) properties(properties map[string]any) error {
 		if strings.HasPrefix(name, Prefix) {
 			name = escapePrefix + name
 		}
-		*h = append(*h, kafkawire.Header{Key: name, Value: []byte(text)})
+		h.add(name, append(h.room, text...))
 	}
 	if len(types) == 0 {
 		return nil
 	}
 	list, err := json.Marshal(types)
-	*h = append(*h, kafkawire.Header{Key: typesHeader, Value: list})
+	h.text(typesHeader, string(list))
 	return err
 }

@@ -32,8 +32,7 @@ func format(headers []kafkawire.Header) (lines string) {
 	return lines
 }
 
-const goldenHeaders = `jms.version=1
-jms.id=ID:1
+const goldenHeaders = `jms.id=ID:1
 jms.body=object
 jms.content-type=application/json
 jms.timestamp=1000
@@ -63,13 +62,26 @@ func TestVersion1IsFrozen(t *testing.T) {
 		Properties: map[string]any{"empty": "", "jms.id": "mine", "n": int8(-8), "paid": true, "rate": float32(0.1), "traceparent": "00-ab-cd-01"},
 		Body:       driver.Body{Kind: driver.ObjectBody, ContentType: "application/json", Data: []byte("{}")},
 	}
-	r, err := record.Encode(m)
+	r, err := record.Encode(m, new(record.Room))
 	if err != nil || format(r.Headers) != goldenHeaders || string(r.Key) != "eu" || string(r.Value) != "{}" {
 		t.Errorf("key %q, value %q, error %v, headers:\n%s", r.Key, r.Value, err, format(r.Headers))
 	}
 	got, err := record.Decode(kafkawire.Record{Key: []byte("eu"), Value: []byte("{}"), Headers: parse(goldenHeaders)}, orders)
 	if err != nil || !reflect.DeepEqual(got, m) {
 		t.Errorf("decoded %+v, %v", got, err)
+	}
+}
+
+func TestTheDefaultsAreLeftOutAndMayBeSpelledOut(t *testing.T) {
+	const least = "jms.id=ID:1\njms.timestamp=1000\n"
+	m := &driver.Message{ID: "ID:1", Destination: orders, Timestamp: 1000, Priority: 4, Persistent: true, Body: driver.Body{Kind: driver.BytesBody, Data: []byte("x")}}
+	if r, err := record.Encode(m, new(record.Room)); err != nil || format(r.Headers) != least {
+		t.Errorf("error %v, headers:\n%s", err, format(r.Headers))
+	}
+	for _, headers := range []string{least, least + "jms.version=1\njms.body=bytes\njms.priority=4\njms.mode=persistent\n"} {
+		if got, err := record.Decode(kafkawire.Record{Value: []byte("x"), Headers: parse(headers)}, orders); err != nil || !reflect.DeepEqual(got, m) {
+			t.Errorf("decoded %+v, %v", got, err)
+		}
 	}
 }
 
@@ -86,8 +98,8 @@ func TestBodies(t *testing.T) {
 		{"map", driver.Body{Kind: driver.MapBody, Map: map[string]any{"a": true}}, []byte(`{"version":1,"map":{"a":{"bool":true}}}`)},
 		{"stream", driver.Body{Kind: driver.StreamBody, Stream: []any{nil}}, []byte(`{"version":1,"stream":[null]}`)},
 	} {
-		r, err := record.Encode(&driver.Message{Body: c.body})
-		if err != nil || !reflect.DeepEqual(r.Value, c.value) || !strings.Contains(format(r.Headers), "jms.body="+c.name+"\n") {
+		r, err := record.Encode(&driver.Message{Body: c.body}, new(record.Room))
+		if err != nil || !reflect.DeepEqual(r.Value, c.value) || strings.Contains(format(r.Headers), "jms.body="+c.name+"\n") == (c.name == "bytes") {
 			t.Errorf("%s: value %#v, error %v, headers:\n%s", c.name, r.Value, err, format(r.Headers))
 		}
 		if m, err := record.Decode(r, orders); err != nil || !reflect.DeepEqual(m.Body, c.body) {
@@ -143,14 +155,14 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte{}, []byte{0xff}, "jms.version=2\njms.priority=1\njms.property.=\n")
 	fuzz.Run(f, func(t *testing.T, key, value []byte, headers string) {
 		m, _ := record.Decode(kafkawire.Record{Key: key, Value: value, Headers: parse(headers)}, orders)
-		first, err := record.Encode(m)
+		first, err := record.Encode(m, new(record.Room))
 		if err != nil {
 			t.Fatal(err)
 		}
 		if m, err = record.Decode(first, orders); err != nil {
 			t.Fatal(err)
 		}
-		if second, err := record.Encode(m); err != nil || !reflect.DeepEqual(first, second) {
+		if second, err := record.Encode(m, new(record.Room)); err != nil || !reflect.DeepEqual(first, second) {
 			t.Fatalf("%+v became %+v, %v", first, second, err)
 		}
 	})
