@@ -96,3 +96,15 @@ func TestImplausibleBidsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestShareFormat(t *testing.T) {
+	const stored = "\x00\x00" + "\x00\x00\x00\x01\x00\x01t" + "\x00\x00\x00\x01\x00\x00\x00\x00" + "\x00\x00\x00\x0b" + `{"peers":0}`
+	raw, _ := bid{Topic: "t", Partitions: 1}.encode()
+	if got, err := lead(map[string][]byte{"m": raw}); err != nil || string(got["m"]) != stored {
+		t.Errorf("wrote %q, %v", got["m"], err)
+	}
+	const leaving = "\x00\x00" + "\x00\x00\x00\x01\x00\x01t" + "\x00\x00\x00\x01\x00\x00\x00\x02" + "\x00\x00\x00\x19" + `{"leaving":[2],"peers":1}`
+	if s, err := decodeShare([]byte(leaving)); err != nil || !slices.Equal(s.Partitions, []int32{2}) || !slices.Equal(s.Leaving, []int32{2}) || s.Peers != 1 {
+		t.Errorf("read %+v, %v", s, err)
+	}
+}
