@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/socket"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -124,7 +125,7 @@ func (t *commit) applyAtomically() error {
 		return rolledBack(err)
 	}
 	var asked bool // whether tx.commit may have reached the broker
-	var returns []amqp.Return
+	var returns []*amqp.Delivery
 	err = l.do(func() (err error) {
 		if len(t.acks) > 1 || len(t.acks) == 1 && (t.acks[0].lane != l.lane || !l.holds(t.acks[0].tags)) {
 			return errRevoked
@@ -139,7 +140,7 @@ func (t *commit) applyAtomically() error {
 			return err
 		}
 		asked = true
-		returns, err = l.commit(len(t.sends) > 0)
+		returns, err = l.commit()
 		l.awaitEbb(marks)
 		l.lingerIfLarge()
 		return err
@@ -161,7 +162,7 @@ func (t *commit) write(l *lane) error {
 	for _, o := range t.sends {
 		err := l.ch.link.socket.Wait(context.Background())
 		if err == nil {
-			err = l.ch.Publish(o.exchange, o.address.Key, o.mandatory, false, o.content)
+			err = o.publish(l.ch, socket.Later)
 		}
 		if err != nil {
 			_ = l.ch.TxRollback() // in case the channel lives, so that no later job commits a part
@@ -177,33 +178,28 @@ func (t *commit) write(l *lane) error {
 }
 
 // commit ends the transaction, and collects the returns that precede the reply.
-func (l *lane) commit(published bool) (returns []amqp.Return, err error) {
-	if !published {
-		return nil, l.ch.TxCommit()
-	}
-	done := make(chan error)
-	go func() { done <- l.ch.TxCommit() }()
-	for {
-		select {
-		case err := <-done:
-			return returns, err
-		case r, open := <-l.returns:
-			if !open {
-				return returns, <-done
-			}
-			returns = append(returns, r)
-		}
-	}
+func (l *lane) commit() (returns []*amqp.Delivery, err error) {
+	err = l.ch.tap.Commit()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	returns, l.returns = l.returns, nil
+	return returns, err
+}
+
+func (l *lane) noteReturn(r *amqp.Delivery) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.returns = append(l.returns, r)
 }
 
 // mend deals with the messages that a committed transaction could not route. A
 // queue was deleted within the commit, so it is created again for them.
-func (t *commit) mend(returns []amqp.Return) error {
+func (t *commit) mend(returns []*amqp.Delivery) error {
 	c := t.session.conn
 	var again []*outgoing
 	rest := t.sends
 	for _, r := range returns {
-		i := slices.IndexFunc(rest, func(o *outgoing) bool { return o.isCopy(&r) })
+		i := slices.IndexFunc(rest, func(o *outgoing) bool { return o.isCopy(r) })
 		if i < 0 {
 			return inDoubt(errReturned)
 		}

@@ -172,7 +172,7 @@ func (l *link) close() {
 		queues = append(queues, names.ClientID(c.options.ClientID))
 	}
 	if len(queues) > 0 {
-		if ch, err := l.amqp.Channel(); err == nil {
+		if ch, err := l.open(); err == nil {
 			for _, queue := range queues {
 				_, _ = ch.QueueDelete(queue, false, false, false)
 			}

@@ -27,6 +27,7 @@ type consumer struct {
 	stopped  chan struct{}     // closed when it has
 	failed   atomic.Bool
 	settling atomic.Bool // set whenever one of its deliveries is settled
+	singly   atomic.Bool // whether the last settlement was of one delivery
 	returned atomic.Bool // set whenever one goes back to the queue
 
 	mu     sync.Mutex // guards the fields below, and is held while the sink is called

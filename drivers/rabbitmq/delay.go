@@ -66,18 +66,18 @@ func levelHeader(level int) string { return codec.DelayPrefix + strconv.Itoa(lev
 
 // divert sends o through the cascade.
 func (o *outgoing) divert(delay int64) {
-	h := o.content.Headers
+	h := &o.content.Headers
 	top := bits.Len64(uint64(delay)) - 1
 	for level := range top + 1 {
 		if delay>>level&1 == 1 {
-			h[levelHeader(level)] = true
+			h.Add(levelHeader(level), true)
 		}
 	}
-	h[targetHeader] = cmp.Or(o.address.Exchange, defaultExchange)
+	h.Add(targetHeader, cmp.Or(o.address.Exchange, defaultExchange))
 	if o.address.Exchange == "" {
 		// Should its queue be gone when it is due, it would be retried for ever
 		// and hold up the messages behind it. A retry on RabbitMQ 3 forgets a BCC.
-		h["CC"] = []any{names.Delay("sink")}
+		h.Add("CC", []any{names.Delay("sink")})
 	}
 	o.content.Expiration = "" // that would end a wait early; the header remains
 	o.exchange, o.mandatory = levelName(top), true

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -21,9 +18,8 @@ import (
 // The channel is always in transaction mode, though no transaction outlasts a
 // job: the reply to tx.commit is the only answer that AMQP has for a settlement.
 type lane struct {
-	ch      *channel
-	returns chan amqp.Return // closed with the channel
-	wake    chan struct{}
+	ch   *channel
+	wake chan struct{}
 
 	// Only jobs use these.
 	flows    int
@@ -32,9 +28,12 @@ type lane struct {
 
 	mu        sync.Mutex // guards the fields below
 	jobs      []*job
+	running   bool // whether the goroutine is at a job
+	direct    *job // one that runs without it: see [lane.startSettling]
 	ledger    ledger[holding]
 	consumers map[*consumer]bool
-	err       error // why the lane has ended
+	returns   []*amqp.Delivery // of the commit that is under way
+	err       error            // why the lane has ended
 }
 
 // A holding says who has an unsettled delivery.
@@ -43,22 +42,6 @@ type holding struct {
 	flow     *flow     // nil if it came by basic.get
 	queue    *queue
 }
-
-// A flow is one AMQP consumer. Its window cannot be changed or refilled, except
-// by settling its deliveries, so a new window takes a new flow.
-type flow struct {
-	tag        string
-	prefetch   int
-	deliveries <-chan amqp.Delivery
-	unsettled  atomic.Int64
-
-	// Only jobs use these.
-	cancelled bool
-	touched   bool // whether any of its deliveries has been settled
-}
-
-// full reports whether the broker sends nothing more until something is settled.
-func (f *flow) full() bool { return f.unsettled.Load() >= int64(f.prefetch) }
 
 type job struct {
 	run  func() error
@@ -87,7 +70,8 @@ func (c *conn) openLane(r role) (*lane, error) {
 	if err := ch.Tx(); err != nil {
 		return nil, ch.explain(err)
 	}
-	l := &lane{ch: ch, returns: ch.NotifyReturn(make(chan amqp.Return)), wake: make(chan struct{}, 1), consumers: map[*consumer]bool{}}
+	l := &lane{ch: ch, wake: make(chan struct{}, 1), consumers: map[*consumer]bool{}}
+	ch.tap.Listen(nil, l.noteReturn)
 	if !c.spawn(l.work) {
 		return nil, c.Err()
 	}
@@ -108,6 +92,37 @@ func (l *lane) start(run func() error) *job {
 	return j
 }
 
+// startSettling starts a job that settles tags. On an idle lane the caller itself
+// writes a single acknowledgement, which spares auto-ack two goroutine switches
+// for each message.
+func (l *lane) startSettling(o driver.Outcome, tags []uint64) *job {
+	l.mu.Lock()
+	if o != driver.Accepted || len(tags) > 1 || l.running || l.direct != nil || len(l.jobs) > 0 || l.err != nil {
+		l.mu.Unlock()
+		return l.start(func() error { return l.settle(o, tags) })
+	}
+	j := &job{done: make(chan struct{})}
+	l.direct = j
+	l.mu.Unlock()
+	// These fail only when the channel ends, and the job then fails with the lane.
+	if l.write(o, tags) == nil {
+		l.burst.inJob = 0
+		_ = l.ch.tap.StartCommit(l.finishDirect)
+	}
+	return j
+}
+
+func (l *lane) finishDirect() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.direct != nil {
+		close(l.direct.done)
+	}
+	if l.direct = nil; len(l.jobs) > 0 {
+		signal(l.wake)
+	}
+}
+
 func (l *lane) do(run func() error) error {
 	j := l.start(run)
 	<-j.done
@@ -117,22 +132,25 @@ func (l *lane) do(run func() error) error {
 func (l *lane) work() {
 	for !l.ch.IsClosed() {
 		l.mu.Lock()
-		if len(l.jobs) == 0 {
+		if len(l.jobs) == 0 || l.direct != nil {
 			l.mu.Unlock()
 			select {
 			case <-l.wake:
-			case <-l.returns:
+			case <-l.ch.tap.Done():
 			}
 			continue
 		}
 		j := l.jobs[0]
-		l.jobs = slices.Delete(l.jobs, 0, 1)
+		l.jobs, l.running = slices.Delete(l.jobs, 0, 1), true
 		l.mu.Unlock()
 
 		j.err = l.ch.explain(j.run())
 		if l.ch.IsClosed() {
 			l.end() // first, so that the job's caller finds the deliveries revoked
 		}
+		l.mu.Lock()
+		l.running = false
+		l.mu.Unlock()
 		close(j.done)
 	}
 	l.end()
@@ -143,7 +161,10 @@ func (l *lane) end() {
 	err := l.ch.explain(amqp.ErrClosed)
 	l.mu.Lock()
 	jobs, consumers := l.jobs, slices.Collect(maps.Keys(l.consumers))
-	l.err, l.jobs, l.ledger.open = err, nil, nil
+	if l.direct != nil {
+		jobs = append(jobs, l.direct)
+	}
+	l.err, l.jobs, l.direct, l.ledger.open = err, nil, nil, nil
 	l.mu.Unlock()
 	for _, c := range consumers {
 		c.fail(err)
@@ -211,59 +232,4 @@ func (l *lane) heldBy(c *consumer) (tags []uint64) {
 	}
 	slices.Sort(tags)
 	return tags
-}
-
-// whyCancelled says why the deliveries of a flow have ended unasked.
-func (l *lane) whyCancelled() error {
-	if l.ch.IsClosed() {
-		return l.ch.explain(amqp.ErrClosed)
-	}
-	return errCancelled
-}
-
-// The methods below are for jobs.
-
-func (l *lane) consume(queue string, prefetch int) (*flow, error) {
-	l.flows++
-	return l.consumeAs("polyjms-"+strconv.Itoa(l.flows), queue, prefetch)
-}
-
-func (l *lane) consumeAs(tag, queue string, prefetch int) (f *flow, err error) {
-	const most = 1<<16 - 1
-	f = &flow{tag: tag, prefetch: min(prefetch, most)}
-	if f.prefetch != l.prefetch {
-		if err := l.ch.Qos(f.prefetch, 0, false); err != nil {
-			return nil, err
-		}
-		l.prefetch = f.prefetch
-	}
-	start := time.Now()
-	f.deliveries, err = l.ch.Consume(queue, f.tag, false, false, false, false, nil)
-	l.burst.observe(time.Since(start))
-	return f, err
-}
-
-func (l *lane) cancel(f *flow) error {
-	f.cancelled = true
-	return l.ch.Cancel(f.tag, false)
-}
-
-// length gives the number of messages in a queue that no consumer has.
-func (l *lane) length(queue string) (int, error) {
-	q, err := l.inspect(queue)
-	return q.Messages, err
-}
-
-func (l *lane) inspect(queue string) (amqp.Queue, error) {
-	return l.ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-}
-
-// sync makes a round trip through the channel, and through q if the user may.
-func (l *lane) sync(q *queue) error {
-	if !q.uncounted {
-		if _, err := l.length(q.name); err != nil {
-			return err
-		}
-	}
-	return l.ch.TxCommit()
 }

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/socket"
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/wire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -36,7 +37,7 @@ func (r role) String() string { return [roles]string{"consuming", "sending", "co
 // A link is one AMQP connection of a conn. The end of any link ends them all.
 type link struct {
 	conn    *conn
-	socket  *socket.Socket
+	socket  *wire.Conn
 	amqp    *amqp.Connection
 	spare   chan *channel // an idle channel for admin
 	blocked atomic.Bool
@@ -72,7 +73,7 @@ func (c *conn) dial(ctx context.Context, r role) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &link{conn: c, socket: socket.New(raw), spare: make(chan *channel, 1)}
+	l := &link{conn: c, socket: wire.New(socket.New(raw)), spare: make(chan *channel, 1)}
 	stop := context.AfterFunc(ctx, func() { _ = l.socket.Close() })
 	l.amqp, err = amqp.Open(l.socket, c.amqpConfig(r))
 	if !stop() {
@@ -176,6 +177,7 @@ func (l *link) ended() bool { return l.amqp.IsClosed() || l.socket.Err() != nil 
 // only one goroutine at a time wait for a reply on it.
 type channel struct {
 	*amqp.Channel
+	tap    *wire.Tap // for messages, settlements and commits
 	link   *link
 	closes chan *amqp.Error
 
@@ -184,12 +186,15 @@ type channel struct {
 }
 
 func (l *link) open() (*channel, error) {
-	ch, err := l.amqp.Channel()
+	ch, tap, err := l.socket.Open(l.amqp)
 	if err != nil {
 		return nil, l.explain(err)
 	}
-	return &channel{Channel: ch, link: l, closes: ch.NotifyClose(make(chan *amqp.Error, 1))}, nil
+	return &channel{Channel: ch, tap: tap, link: l, closes: ch.NotifyClose(make(chan *amqp.Error, 1))}, nil
 }
+
+// IsClosed asks the tap too, which learns of the end before the library does.
+func (ch *channel) IsClosed() bool { return ch.tap.Ended() || ch.Channel.IsClosed() }
 
 // explain is [link.explain], with the broker's reason in place of a mere "closed".
 func (ch *channel) explain(err error) error {

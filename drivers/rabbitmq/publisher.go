@@ -11,6 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/socket"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -19,28 +20,24 @@ var (
 	errReturned = fmt.Errorf("%w: RabbitMQ returned the message, as its queue has been deleted", driver.ErrInvalidDestination)
 )
 
-// A publisher is a channel in confirm mode, with a goroutine that gives the
-// receipts in the order of the sends.
+// A publisher is a channel in confirm mode. The connection's reader gives its
+// receipts, and a goroutine of its own those that are left when the channel closes.
 type publisher struct {
 	session *session
 	ch      *channel
-	returns chan amqp.Return // closed with the channel
-	wake    chan struct{}
+	idle    chan struct{} // signalled when pending becomes empty
+	landed  []flight      // scratch space of confirmed
 
-	mu      sync.Mutex // guards the fields below and what they point to; held while publishing
-	pending []*flight
-	ended   bool
+	mu        sync.Mutex // guards the fields below; held while publishing
+	pending   []flight   // consecutive; the first is unanswered, and the last is number published
+	published uint64
 }
 
-// A flight is a message whose outcome is awaited.
+// A flight is a message whose outcome is awaited. It is zero once that has come.
 type flight struct {
 	*outgoing
-	receipt driver.Receipt
-
-	// The library's stream of confirms can report a nack as an ack when answers
-	// come out of order. This handle is exact.
-	confirm *amqp.DeferredConfirmation
-
+	number   uint64
+	receipt  driver.Receipt
 	returned error
 }
 
@@ -56,8 +53,9 @@ func newPublisher(s *session) (*publisher, error) {
 	if err := ch.Confirm(false); err != nil {
 		return nil, ch.explain(err)
 	}
-	p := &publisher{session: s, ch: ch, returns: ch.NotifyReturn(make(chan amqp.Return, 16)), wake: make(chan struct{}, 1)}
-	if !s.conn.spawn(p.run) {
+	p := &publisher{session: s, ch: ch, idle: make(chan struct{}, 1)}
+	ch.tap.Listen(p.confirmed, p.noteReturn)
+	if !s.conn.spawn(p.awaitEnd) {
 		return nil, s.conn.Err()
 	}
 	return p, nil
@@ -76,69 +74,35 @@ func (p *publisher) publish(ctx context.Context, o *outgoing, r driver.Receipt) 
 func (p *publisher) write(o *outgoing, r driver.Receipt) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.ended {
-		return amqp.ErrClosed
-	}
-	confirm, err := p.ch.PublishWithDeferredConfirm(o.exchange, o.address.Key, o.mandatory, false, o.content)
-	if err != nil {
+	if err := o.publish(p.ch, p.urgency()); err != nil {
 		return err
 	}
-	if p.pending = append(p.pending, &flight{outgoing: o, receipt: r, confirm: confirm}); len(p.pending) == 1 {
-		signal(p.wake)
-	}
+	p.published++
+	p.pending = append(p.pending, flight{outgoing: o, number: p.published, receipt: r})
 	return nil
 }
 
-func (p *publisher) run() {
-	defer p.end()
-	for {
-		var answered <-chan struct{}
-		first := p.first()
-		if first != nil {
-			answered = first.confirm.Done()
-		}
-		select {
-		case <-p.wake:
-		case r, open := <-p.returns:
-			if !open {
-				return
-			}
-			p.noteReturn(&r)
-		case <-answered:
-			if !first.confirm.Acked() && p.ch.IsClosed() {
-				return // the library's answer, not the broker's
-			}
-			p.takeReturns()
-			p.land(first)
-		}
+// urgency lets a message wait for company only while the broker has others to work on.
+func (p *publisher) urgency() socket.Urgency {
+	const plenty = 32
+	switch n := len(p.pending); {
+	case n == 0:
+		return socket.Now
+	case n < plenty:
+		return socket.Soon
 	}
+	return socket.Gathered
 }
 
-func (p *publisher) first() *flight {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.pending) == 0 {
-		return nil
-	}
-	return p.pending[0]
-}
-
-// takeReturns catches up with the returns, each of which precedes its confirm.
-func (p *publisher) takeReturns() {
-	for len(p.returns) > 0 {
-		r := <-p.returns
-		p.noteReturn(&r)
-	}
-}
-
-// noteReturn marks the message that came back. A return has no sequence number,
-// so among forwarded messages with one id it is not known which that was.
-func (p *publisher) noteReturn(r *amqp.Return) {
+// noteReturn marks the message that came back, which precedes its confirm. A return
+// has no sequence number, so among forwarded messages with one id it is not known
+// which that was.
+func (p *publisher) noteReturn(r *amqp.Delivery) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var copies []*flight
-	for _, f := range p.pending {
-		if f.isCopy(r) {
+	for i := range p.pending {
+		if f := &p.pending[i]; f.outgoing != nil && f.isCopy(r) {
 			copies = append(copies, f)
 		}
 	}
@@ -151,43 +115,77 @@ func (p *publisher) noteReturn(r *amqp.Return) {
 	}
 }
 
-// land gives the receipt of the first flight.
-func (p *publisher) land(f *flight) {
-	p.mu.Lock()
-	p.pending[0] = nil
-	p.pending = p.pending[1:]
-	p.mu.Unlock()
-	switch {
-	case f.returned != nil:
-		p.session.conn.lostWay(f.outgoing)
-		if !p.resend(f) {
-			f.receipt.Done(f.returned)
+// confirmed gives the receipts for an answer of the broker. These come in any order.
+func (p *publisher) confirmed(number uint64, multiple, ack bool) {
+	p.takeAnswered(number, multiple)
+	for _, f := range p.landed {
+		switch {
+		case f.returned != nil:
+			if !p.session.conn.spawn(func() { p.afterReturn(f) }) {
+				f.receipt.Done(f.returned)
+			}
+		case ack:
+			f.receipt.Done(nil)
+		case f.address.Exchange != "" && f.delay == 0:
+			f.receipt.Done(inDoubt(errNacked)) // other subscriptions may have taken it
+		default:
+			f.receipt.Done(errNacked)
 		}
-	case f.confirm.Acked():
-		f.receipt.Done(nil)
-	case f.address.Exchange != "" && f.delay == 0:
-		f.receipt.Done(inDoubt(errNacked)) // other subscriptions may have taken it
-	default:
-		f.receipt.Done(errNacked)
+	}
+	clear(p.landed)
+	p.landed = p.landed[:0]
+}
+
+// takeAnswered moves the flights that an answer covers from pending to landed.
+func (p *publisher) takeAnswered(number uint64, multiple bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := p.published - uint64(len(p.pending))
+	if number <= before || number > p.published {
+		return
+	}
+	covered := p.pending[:number-before]
+	if !multiple {
+		covered = covered[len(covered)-1:]
+	}
+	for _, f := range covered {
+		if f.outgoing != nil {
+			p.landed = append(p.landed, f)
+		}
+	}
+	clear(covered)
+	rest := p.pending
+	for len(rest) > 0 && rest[0].outgoing == nil {
+		rest = rest[1:]
+	}
+	if len(rest) == 0 {
+		rest = p.pending[:0]
+		signal(p.idle)
+	}
+	p.pending = rest
+}
+
+func (p *publisher) afterReturn(f flight) {
+	if p.session.conn.lostWay(f.outgoing); !p.resend(f) {
+		f.receipt.Done(f.returned)
 	}
 }
 
 // resend creates a deleted queue again and repeats the send, if no later message
 // could get there first. It reports whether the receipt is taken care of.
-func (p *publisher) resend(f *flight) bool {
+func (p *publisher) resend(f flight) bool {
 	s := p.session
 	_, repeated := f.receipt.(secondTry)
-	if repeated || f.message.Destination.Temporary || errors.Is(f.returned, driver.ErrInDoubt) || p.first() != nil {
+	if repeated || f.message.Destination.Temporary || errors.Is(f.returned, driver.ErrInDoubt) || !p.isLast(f) {
 		return false
 	}
-	// The library gives up on returns that are not read within five seconds.
-	ctx, cancel := context.WithTimeout(s.conn.ctx, time.Second)
+	ctx, cancel := context.WithTimeout(s.conn.ctx, time.Second) // only a later send holds it longer
 	defer cancel()
 	if s.sending.lock(ctx) != nil {
 		return false
 	}
 	defer s.sending.unlock()
-	if p.first() != nil {
+	if !p.isLast(f) {
 		return false
 	}
 	_, err := s.conn.clearWay(f.outgoing)
@@ -200,25 +198,23 @@ func (p *publisher) resend(f *flight) bool {
 	return true
 }
 
+func (p *publisher) isLast(f flight) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return f.number == p.published
+}
+
 type secondTry struct{ driver.Receipt }
 
-// end gives the receipts that are left when the channel has closed.
-func (p *publisher) end() {
-	for r := range p.returns {
-		p.noteReturn(&r)
-	}
+// awaitEnd gives the receipts that are left when the channel has closed.
+func (p *publisher) awaitEnd() {
+	<-p.ch.tap.Done()
 	p.mu.Lock()
-	left := p.pending
-	p.pending, p.ended = nil, true
+	left := slices.DeleteFunc(p.pending, func(f flight) bool { return f.outgoing == nil })
+	p.pending = nil
 	p.mu.Unlock()
 
 	cause := p.ch.explain(amqp.ErrClosed)
-	unanswered := 0
-	for _, f := range left {
-		if !f.confirm.Wait() {
-			unanswered++
-		}
-	}
 	for _, f := range left {
 		if f.returned != nil || refused(cause, amqp.NotFound) {
 			p.session.conn.lostWay(f.outgoing)
@@ -226,9 +222,7 @@ func (p *publisher) end() {
 		switch {
 		case f.returned != nil:
 			f.receipt.Done(f.returned)
-		case f.confirm.Acked():
-			f.receipt.Done(nil)
-		case unanswered == 1 && refusedPublish(cause):
+		case len(left) == 1 && refusedPublish(cause):
 			f.receipt.Done(cause)
 		default:
 			f.receipt.Done(inDoubt(cause))
@@ -248,13 +242,20 @@ func refusedPublish(err error) bool {
 
 // close closes the channel once the broker has answered for every message.
 func (p *publisher) close() {
-	p.mu.Lock()
-	pending := slices.Clone(p.pending)
-	p.mu.Unlock()
-	for _, f := range pending {
-		f.confirm.Wait()
+	for p.busy() {
+		select {
+		case <-p.idle:
+		case <-p.ch.tap.Done():
+			return
+		}
 	}
 	if !p.session.conn.closing.Load() {
 		_ = p.ch.Close()
 	}
+}
+
+func (p *publisher) busy() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.pending) > 0
 }

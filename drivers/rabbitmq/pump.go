@@ -16,7 +16,7 @@ type fetcher interface {
 	// be called again at the latest: never if negative.
 	step(want int) (time.Duration, error)
 	// arrivals is where messages come in between steps, or nil.
-	arrivals() <-chan amqp.Delivery
+	arrivals() <-chan *amqp.Delivery
 	// arrived takes one of them.
 	arrived(d *amqp.Delivery)
 	// drain fetches what the queue has now, as far as there is credit.
@@ -44,7 +44,7 @@ func (c *consumer) pump() {
 		if err == nil {
 			select {
 			case d, open := <-c.fetcher.arrivals():
-				err = c.collect(&d, open)
+				err = c.collect(d, open)
 			case request := <-c.requests:
 				err = request()
 			case <-c.wake:
@@ -62,13 +62,13 @@ func (c *consumer) pump() {
 
 // collect takes an arrival and those right behind it.
 func (c *consumer) collect(d *amqp.Delivery, open bool) error {
-	const most = 64
+	const most = 256
 	for n := 0; open; n++ {
 		if c.fetcher.arrived(d); n == most {
 			return nil
 		}
 		select {
-		case *d, open = <-c.fetcher.arrivals():
+		case d, open = <-c.fetcher.arrivals():
 		default:
 			return nil
 		}
@@ -127,6 +127,7 @@ func (c *consumer) decode(d *amqp.Delivery, f *flow) driver.Delivery {
 	c.lane.enter(d.DeliveryTag, holding{consumer: c, flow: f, queue: c.queue})
 	delivery := codec.Decode(d, c.src.Destination, time.Now().UnixMilli())
 	delivery.Tag = driver.Tag(c.lane.number<<laneShift | d.DeliveryTag)
+	delivery.Exclusive = true
 	return delivery
 }
 
@@ -148,10 +149,11 @@ func (c *consumer) handOverAll() {
 
 // deliver gives the sink the first n held deliveries. It needs c.mu.
 func (c *consumer) deliver(n int) {
-	for i := range n {
-		c.sink.Deliver(c.held[i])
-		c.held[i] = driver.Delivery{}
+	if n == 0 {
+		return
 	}
+	c.sink.Deliver(c.held[:n]...)
+	clear(c.held[:n])
 	if n == len(c.held) {
 		c.held = c.held[:0]
 	} else {
@@ -196,8 +198,8 @@ func (c *consumer) refresh() error {
 }
 
 // awaitStragglers collects what the broker has sent to an open flow by now, for
-// as long as more is true. Only cancelling the flow would tell exactly when
-// that is all, so it waits for a round trip and a short silence.
+// as long as more is true. A round trip through the queue brings that in, unless
+// the queue is holding messages back for a busy channel, so a short silence follows.
 func (c *consumer) awaitStragglers(more func() bool) error {
 	const silence = 25 * time.Millisecond
 	if c.fetcher.arrivals() == nil {
@@ -209,11 +211,13 @@ func (c *consumer) awaitStragglers(more func() bool) error {
 	for more() {
 		select {
 		case d, open := <-c.fetcher.arrivals():
-			if err := c.collect(&d, open); err != nil {
+			if err := c.collect(d, open); err != nil {
 				return err
 			}
 		case <-time.After(silence):
-			return nil
+			if len(c.fetcher.arrivals()) == 0 {
+				return nil
+			}
 		}
 	}
 	return nil

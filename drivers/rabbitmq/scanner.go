@@ -46,11 +46,11 @@ const (
 
 func newScanner(c *consumer) *scanner { return &scanner{consumer: c, left: -1, poll: shortestPoll} }
 
-func (s *scanner) arrivals() <-chan amqp.Delivery { return nil }
-func (s *scanner) arrived(*amqp.Delivery)         {}
-func (s *scanner) pause() error                   { return nil }
-func (s *scanner) close() error                   { return nil }
-func (s *scanner) drain() error                   { return s.pass() }
+func (s *scanner) arrivals() <-chan *amqp.Delivery { return nil }
+func (s *scanner) arrived(*amqp.Delivery)          {}
+func (s *scanner) pause() error                    { return nil }
+func (s *scanner) close() error                    { return nil }
+func (s *scanner) drain() error                    { return s.pass() }
 
 func (s *scanner) step(want int) (time.Duration, error) {
 	if want <= 0 {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/codec"
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/socket"
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/wire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -20,7 +22,7 @@ type outgoing struct {
 	delay     int64  // in milliseconds
 	exchange  string // that of the address, or a level of the cascade
 	mandatory bool   // whether reaching no queue is a failure
-	content   amqp.Publishing
+	content   wire.Publishing
 }
 
 // prepare encodes m, and refuses all that would cost a channel or the connection.
@@ -57,9 +59,13 @@ func (c *conn) clearWay(o *outgoing) (*place, error) {
 	return p, err
 }
 
+func (o *outgoing) publish(ch *channel, urgency socket.Urgency) error {
+	return ch.tap.Publish(o.exchange, o.address.Key, o.mandatory, &o.content, urgency)
+}
+
 // isCopy reports whether a returned message may be o.
-func (o *outgoing) isCopy(r *amqp.Return) bool {
-	return o.mandatory && r.MessageId == o.content.MessageId && r.Exchange == o.exchange && r.RoutingKey == o.address.Key
+func (o *outgoing) isCopy(r *amqp.Delivery) bool {
+	return o.mandatory && r.MessageId == o.content.MessageID && r.Exchange == o.exchange && r.RoutingKey == o.address.Key
 }
 
 // lostWay has the next message to the same place look for it first.

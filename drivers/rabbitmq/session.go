@@ -141,7 +141,7 @@ func (s *session) Settle(ctx context.Context, o driver.Outcome, tags []driver.Ta
 	}
 	jobs := make([]*job, len(claims))
 	for i, c := range claims {
-		jobs[i] = c.lane.start(func() error { return c.lane.settle(o, c.tags) })
+		jobs[i] = c.lane.startSettling(o, c.tags)
 	}
 	s.mu.Lock()
 	s.last = jobs

@@ -23,7 +23,7 @@ func (l *lane) settle(o driver.Outcome, tags []uint64) error {
 		if err := l.write(o, tags[:n]); err != nil {
 			return err
 		}
-		if err := l.ch.TxCommit(); err != nil {
+		if err := l.ch.tap.Commit(); err != nil {
 			return err
 		}
 		tags = tags[n:]
@@ -52,11 +52,11 @@ func (l *lane) write(o driver.Outcome, tags []uint64) error {
 		var err error
 		switch o {
 		case driver.Accepted:
-			err = l.ch.Ack(tag, multiple)
+			err = l.ch.tap.Ack(tag, multiple)
 		case driver.Failed, driver.Released:
-			err = l.ch.Nack(tag, multiple, true)
+			err = l.ch.tap.Nack(tag, multiple, true)
 		default: // an expired message too takes the queue's dead-letter route, as it would have there
-			err = l.ch.Nack(tag, multiple, false)
+			err = l.ch.tap.Nack(tag, multiple, false)
 		}
 		if err != nil {
 			return err
@@ -89,6 +89,7 @@ func (l *lane) strike(o driver.Outcome, tags []uint64) (open []uint64, multiple 
 		}
 		if h.consumer != nil {
 			h.consumer.settling.Store(true)
+			h.consumer.singly.Store(len(tags) == 1)
 			if requeues(o) {
 				h.consumer.returned.Store(true)
 			}

@@ -105,7 +105,7 @@ func (s *sweep) consume(n int) error {
 			if !open {
 				return s.lane.whyCancelled()
 			}
-			s.take(&d, f)
+			s.take(d, f)
 		case <-quiet.C:
 			s.short = true
 		}
@@ -122,7 +122,7 @@ func (s *sweep) consume(n int) error {
 		return err
 	}
 	for d := range f.deliveries {
-		s.take(&d, f)
+		s.take(d, f)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/wire"
 	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -54,9 +55,13 @@ func TestURLOptions(t *testing.T) {
 // headers. A release that changed one could not use them.
 func TestGoldenTopology(t *testing.T) {
 	diverted := func(a names.Address) []any {
-		o := &outgoing{address: a, content: amqp.Publishing{Headers: amqp.Table{}, Expiration: "5"}}
+		o := &outgoing{address: a, content: wire.Publishing{Expiration: "5"}}
 		o.divert(1029)
-		return []any{o.exchange, o.content.Expiration, o.content.Headers}
+		headers := amqp.Table{}
+		for _, f := range o.content.Headers {
+			headers[f.Name] = f.Value
+		}
+		return []any{o.exchange, o.content.Expiration, headers}
 	}
 	for _, g := range []struct{ got, want any }{
 		{queueArgs(Classic), amqp.Table{"x-queue-type": "classic", "x-max-priority": int32(9)}},

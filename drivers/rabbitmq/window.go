@@ -36,6 +36,8 @@ const (
 	stallGrace  = 2 * time.Millisecond   // for a settlement to refill a flow
 	aheadGrace  = 100 * time.Millisecond // for credit to catch up with one
 
+	largeLot = 24 // messages that outweigh the round trips for a flow
+
 	// A single active consumer has no rivals to leave messages to.
 	singleWindow = 256
 
@@ -45,7 +47,7 @@ const (
 
 func newWindow(c *consumer) *window { return &window{consumer: c} }
 
-func (w *window) arrivals() <-chan amqp.Delivery {
+func (w *window) arrivals() <-chan *amqp.Delivery {
 	if w.flow == nil {
 		return nil
 	}
@@ -121,6 +123,7 @@ func (w *window) sated(want int) (time.Duration, error) {
 	switch {
 	case w.queue.single || w.queue.pinned() && w.flow.prefetch == 1:
 		return never, nil
+	case w.trickles():
 	case !w.quick() && !w.queue.pinned():
 		if !w.flow.full() {
 			return never, nil
@@ -139,6 +142,13 @@ func (w *window) sated(want int) (time.Duration, error) {
 		return never, w.replace(1)
 	}
 	return 0, w.cancel()
+}
+
+// trickles reports whether the flow is refilled one message at a time, though a
+// new one would bring a large lot, which costs both ends far less. A quorum queue
+// is left to trickle, as ending its flow takes a write to its log.
+func (w *window) trickles() bool {
+	return w.singly.Load() && w.flow.prefetch >= largeLot && !w.queue.quorum && !w.queue.pinned()
 }
 
 // pace notes that the consumer has come back for more.
@@ -220,7 +230,7 @@ func (w *window) cancel() error {
 		return j.err
 	}
 	for d := range f.deliveries {
-		w.take(&d, f)
+		w.take(d, f)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/wire"
 	"github.com/polyjms/polyjms/internal/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -28,6 +29,33 @@ func delivery(p amqp.Publishing) *amqp.Delivery {
 		Priority: p.Priority, CorrelationId: p.CorrelationId, ReplyTo: p.ReplyTo, Expiration: p.Expiration,
 		MessageId: p.MessageId, Timestamp: p.Timestamp, Type: p.Type, UserId: p.UserId, AppId: p.AppId, Body: p.Body,
 	}
+}
+
+// encode is Encode, with the result as the client library would show it.
+func encode(t *testing.T, m *driver.Message, limit int) (amqp.Publishing, error) {
+	var table func(wire.Table) amqp.Table
+	table = func(fields wire.Table) amqp.Table {
+		h := amqp.Table{}
+		for _, f := range fields {
+			if h[f.Name] != nil {
+				t.Errorf("the header %s is there twice", f.Name)
+			}
+			if nested, ok := f.Value.(wire.Table); ok {
+				f.Value = table(nested)
+			}
+			h[f.Name] = f.Value
+		}
+		return h
+	}
+	p, err := Encode(m, now, limit)
+	shown := amqp.Publishing{
+		Headers: table(p.Headers), ContentType: p.ContentType, DeliveryMode: p.DeliveryMode, Priority: p.Priority, CorrelationId: p.CorrelationID,
+		ReplyTo: p.ReplyTo, Expiration: p.Expiration, MessageId: p.MessageID, Type: p.Type, Body: p.Body,
+	}
+	if p.Timestamp != 0 {
+		shown.Timestamp = time.Unix(p.Timestamp, 0)
+	}
+	return shown, err
 }
 
 // exact tells types, NaN and -0 apart as == does not.
@@ -101,7 +129,7 @@ func TestGolden(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g.message.Destination = orders
-			if got, err := Encode(&g.message, now, limit); err != nil || !reflect.DeepEqual(got, g.wire) {
+			if got, err := encode(t, &g.message, limit); err != nil || !reflect.DeepEqual(got, g.wire) {
 				t.Errorf("encoded as\n%#v, %v; want\n%#v", got, err, g.wire)
 			}
 			if got := Decode(delivery(g.wire), orders, now); got.Err != nil || exact(got.Message) != exact(&g.message) {
@@ -212,7 +240,7 @@ func FuzzDecode(f *testing.F) {
 			MessageId: short, CorrelationId: short, ReplyTo: short, Type: short, ContentType: contentType, Body: body,
 			Headers: amqp.Table{name: value, "polyjms-escaped": amqp.Table{name: "string:" + value}},
 		}, orders, now).Message
-		p, err := Encode(first, now, math.MaxInt)
+		p, err := encode(t, first, math.MaxInt)
 		if err == nil {
 			err = p.Headers.Validate()
 		}

@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"math"
 	"strconv"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/wire"
 	"github.com/polyjms/polyjms/internal/values"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -19,24 +19,25 @@ const maxProperties = 8000
 
 // Encode maps m, at the Unix millisecond now. It fails with [driver.ErrTooLarge]
 // if all but the body takes more than headerLimit bytes.
-func Encode(m *driver.Message, now int64, headerLimit int) (amqp.Publishing, error) {
-	h := make(amqp.Table, 8+len(m.Properties))
-	p := amqp.Publishing{
-		Headers:       h,
-		DeliveryMode:  amqp.Transient,
+func Encode(m *driver.Message, now int64, headerLimit int) (wire.Publishing, error) {
+	const usualHeaders = 6
+	p := wire.Publishing{
+		Headers:       make(wire.Table, 0, usualHeaders+len(m.Properties)),
 		Priority:      m.Priority,
-		MessageId:     short(nativeID(m.ID)),
-		CorrelationId: short(nativeID(m.CorrelationID)),
+		MessageID:     short(nativeID(m.ID)),
+		CorrelationID: short(nativeID(m.CorrelationID)),
+		Timestamp:     max(m.Timestamp, 0) / 1000,
 		Type:          short(m.Type),
 	}
-	h[versionHeader] = version
-	h[javaPriority] = int32(m.Priority) // the property cannot carry 0
-	h[javaMode] = "NON_PERSISTENT"
+	h := &p.Headers
+	h.Add(versionHeader, version)
+	h.Add(javaPriority, int32(m.Priority)) // the property cannot carry 0
 	if m.Persistent {
-		p.DeliveryMode, h[javaMode] = amqp.Persistent, "PERSISTENT"
-	}
-	if m.Timestamp > 0 {
-		p.Timestamp = time.UnixMilli(m.Timestamp).Truncate(time.Second)
+		p.DeliveryMode = amqp.Persistent
+		h.Add(javaMode, "PERSISTENT")
+	} else {
+		p.DeliveryMode = amqp.Transient
+		h.Add(javaMode, "NON_PERSISTENT")
 	}
 	put(h, javaID, m.ID)
 	put(h, javaTimestamp, m.Timestamp)
@@ -46,9 +47,9 @@ func Encode(m *driver.Message, now int64, headerLimit int) (amqp.Publishing, err
 	put(h, expirationHeader, m.Expiration)
 	put(h, deliveryTimeHeader, m.DeliveryTime)
 	if p.Type != m.Type {
-		h[typeHeader] = m.Type
-	} else if m.Type != javaText {
-		put(h, javaType, m.Type) // unless a text body needs that header
+		h.Add(typeHeader, m.Type)
+	} else if m.Type != javaText && m.Body.Kind != driver.TextBody {
+		put(h, javaType, m.Type) // a text body needs that header for itself
 	}
 	if left := m.Expiration - now; m.Expiration != 0 && left <= MaxTTL {
 		p.Expiration = strconv.FormatInt(max(left, 0), 10)
@@ -61,7 +62,7 @@ func Encode(m *driver.Message, now int64, headerLimit int) (amqp.Publishing, err
 		return p, err
 	}
 	const fixedProperties = 64
-	size := fixedProperties + len(p.MessageId) + len(p.CorrelationId) + len(p.Type) + len(p.ReplyTo) + len(p.ContentType) + tableSize(h)
+	size := fixedProperties + len(p.MessageID) + len(p.CorrelationID) + len(p.Type) + len(p.ReplyTo) + len(p.ContentType) + tableSize(*h)
 	if size > headerLimit {
 		return p, fmt.Errorf("%w: headers and properties take %d bytes, and the broker's frame size leaves room for %d", driver.ErrTooLarge, size, headerLimit)
 	}
@@ -76,14 +77,14 @@ func short(s string) string {
 	return s
 }
 
-func put[T comparable](h amqp.Table, name string, v T) {
+func put[T comparable](h *wire.Table, name string, v T) {
 	var zero T
 	if v != zero {
-		h[name] = v
+		h.Add(name, v)
 	}
 }
 
-func encodeReplyTo(p *amqp.Publishing, d driver.Destination) {
+func encodeReplyTo(p *wire.Publishing, d driver.Destination) {
 	if d == (driver.Destination{}) {
 		return
 	}
@@ -91,17 +92,17 @@ func encodeReplyTo(p *amqp.Publishing, d driver.Destination) {
 		p.ReplyTo = address.Key
 	}
 	if names.ReplyQueue(p.ReplyTo) != d {
-		p.Headers[replyToHeader] = d.String()
+		p.Headers.Add(replyToHeader, d.String())
 	}
 }
 
 // encodeProperties writes a header for each property, but sets aside as text
 // those that the broker would act on, and the floats that end its connection.
-func encodeProperties(h amqp.Table, properties map[string]any) error {
+func encodeProperties(h *wire.Table, properties map[string]any) error {
 	if len(properties) > maxProperties {
 		return fmt.Errorf("%w: a message can have %d properties, not %d", driver.ErrTooLarge, maxProperties, len(properties))
 	}
-	var escaped amqp.Table
+	var escaped wire.Table
 	for name, v := range properties {
 		if len(name) > names.MaxLength {
 			return fmt.Errorf("%w: the name of property %.40q is over 255 bytes", driver.ErrFormat, name)
@@ -117,28 +118,27 @@ func encodeProperties(h amqp.Table, properties map[string]any) error {
 			return fmt.Errorf("%w: property %q is a %T", driver.ErrFormat, name, v)
 		}
 		if plain {
-			h[name] = v
+			h.Add(name, v)
 			continue
 		}
-		if escaped == nil {
-			escaped = amqp.Table{}
-			h[escapedHeader] = escaped
-		}
 		t, text, _ := values.Format(v)
-		escaped[name] = string(t) + ":" + text
+		escaped.Add(name, string(t)+":"+text)
+	}
+	if escaped != nil {
+		h.Add(escapedHeader, escaped)
 	}
 	return nil
 }
 
 func finite(f float64) bool { return !math.IsNaN(f) && !math.IsInf(f, 0) }
 
-func encodeBody(p *amqp.Publishing, b *driver.Body) (err error) {
+func encodeBody(p *wire.Publishing, b *driver.Body) (err error) {
 	switch b.Kind {
 	case driver.NoBody:
-		p.Headers[bodyHeader] = "none"
+		p.Headers.Add(bodyHeader, "none")
 	case driver.TextBody:
 		p.ContentType, p.Body = textContentType, []byte(b.Text)
-		p.Headers[javaType] = javaText
+		p.Headers.Add(javaType, javaText)
 	case driver.BytesBody:
 		p.ContentType, p.Body = bytesContentType, b.Data
 	case driver.MapBody:
@@ -149,23 +149,23 @@ func encodeBody(p *amqp.Publishing, b *driver.Body) (err error) {
 		p.Body, err = values.EncodeStream(b.Stream)
 	case driver.ObjectBody:
 		p.ContentType, p.Body = short(b.ContentType), b.Data
-		p.Headers[bodyHeader] = "object"
+		p.Headers.Add(bodyHeader, "object")
 		if p.ContentType != b.ContentType {
-			p.Headers[contentTypeHeader] = b.ContentType
+			p.Headers.Add(contentTypeHeader, b.ContentType)
 		}
 	}
 	return err
 }
 
 // tableSize is at least the encoded size of a table that Encode made.
-func tableSize(t amqp.Table) (n int) {
+func tableSize(t wire.Table) (n int) {
 	const perEntry = 10
-	for name, v := range t {
-		n += perEntry + len(name)
-		switch v := v.(type) {
+	for _, f := range t {
+		n += perEntry + len(f.Name)
+		switch v := f.Value.(type) {
 		case string:
 			n += len(v)
-		case amqp.Table:
+		case wire.Table:
 			n += tableSize(v)
 		}
 	}

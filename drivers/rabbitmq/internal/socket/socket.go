@@ -1,9 +1,9 @@
 // Package socket wraps a network connection so that writing to it never blocks.
 //
 // amqp091-go writes each frame under locks that nothing can interrupt, and a
-// broker with a resource alarm stops reading. Here a write only joins a buffer,
-// which one goroutine sends: a lone frame leaves at once, and frames that come
-// while a write is under way leave together in the next.
+// broker with a resource alarm stops reading. Here a write joins a buffer. The
+// caller sends a lone frame itself, as far as the kernel takes it at once. One
+// goroutine sends the rest, and frames that come meanwhile leave together.
 package socket
 
 import (
@@ -16,15 +16,38 @@ import (
 // Backlog is the number of unsent bytes at which [Socket.Wait] begins to wait.
 const Backlog = 1 << 20
 
+// An Urgency says when appended bytes leave.
+type Urgency uint8
+
+// The urgencies.
+const (
+	Later    Urgency = iota // with the next bytes that have a higher one
+	Gathered                // once gatherBytes are queued, or after gatherTime
+	Soon                    // as soon as the socket's goroutine runs
+	Now                     // before the call returns, if that takes no waiting
+)
+
+const (
+	gatherBytes = 64 << 10
+	gatherTime  = time.Millisecond
+)
+
 // A Socket is the transport of one AMQP connection. It is safe for concurrent use.
 type Socket struct {
 	conn    net.Conn
-	wake    chan struct{} // tells the writer of new bytes
+	direct  func([]byte) int // see directWriter
+	wake    chan struct{}    // tells the writer of new bytes
 	closed  chan struct{}
 	stopped chan struct{} // closed when the writer has returned
 
 	mu       sync.Mutex // guards the fields below
-	pending  []byte
+	pending  Buffer
+	spare    []byte        // the buffer of the last write
+	writing  bool          // whether a write is under way
+	alarm    *time.Timer   // wakes the writer for gathered bytes
+	armed    bool          // whether alarm is set for those in pending
+	patience time.Duration // see SetReadDeadline
+	renewed  time.Time     // when the read deadline was last set
 	room     chan struct{} // closed when pending is taken; nil if nobody waits
 	greeting []byte
 	err      error
@@ -32,7 +55,9 @@ type Socket struct {
 
 // New takes conn over. The caller must call [Socket.Close].
 func New(conn net.Conn) *Socket {
-	s := &Socket{conn: conn, wake: make(chan struct{}, 1), closed: make(chan struct{}), stopped: make(chan struct{})}
+	s := &Socket{conn: conn, direct: directWriter(conn), wake: make(chan struct{}, 1), closed: make(chan struct{}), stopped: make(chan struct{})}
+	s.alarm = time.AfterFunc(gatherTime, s.rouse)
+	s.alarm.Stop()
 	go s.send()
 	return s
 }
@@ -48,9 +73,13 @@ func (s *Socket) Read(p []byte) (int, error) {
 		if s.err == nil {
 			s.end(err)
 		}
-		err = s.err
+		return n, s.err
 	}
-	return n, err
+	if s.patience > 0 && time.Since(s.renewed) > s.patience/16 {
+		s.renewed = time.Now()
+		_ = s.conn.SetReadDeadline(s.renewed.Add(s.patience)) // the next read tells of a failure
+	}
+	return n, nil
 }
 
 // Greeting returns the first bytes that the peer sent, up to eight.
@@ -60,22 +89,89 @@ func (s *Socket) Greeting() string {
 	return string(s.greeting)
 }
 
-// SetReadDeadline lets the client library watch for missed heartbeats.
-func (s *Socket) SetReadDeadline(t time.Time) error { return s.conn.SetReadDeadline(t) }
+// SetReadDeadline lets the client library watch for missed heartbeats. As that does
+// not see every frame, the deadline also moves on whenever bytes arrive.
+func (s *Socket) SetReadDeadline(t time.Time) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.renewed = time.Now()
+	s.patience = t.Sub(s.renewed)
+	return s.conn.SetReadDeadline(t)
+}
 
-// Write queues p, however much is queued already: see [Socket.Wait].
+// Write is [Socket.Append] of p, to leave [Now].
 func (s *Socket) Write(p []byte) (int, error) {
+	err := s.Append(Now, func(b *Buffer) error {
+		b.Bytes = append(b.Bytes, p...)
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// Append queues what add appends to its argument, unless add fails. It does so
+// however much is queued already: see [Socket.Wait].
+func (s *Socket) Append(urgency Urgency, add func(*Buffer) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil {
-		return 0, s.err
+		return s.err
 	}
-	s.pending = append(s.pending, p...)
+	before := s.pending
+	if err := add(&s.pending); err != nil {
+		s.pending = before
+		return err
+	}
+	switch size := s.pending.size(); {
+	case s.writing, urgency == Later && size < gatherBytes: // whoever writes looks again
+		return nil
+	case urgency == Gathered && size < gatherBytes:
+		if !s.armed {
+			s.armed = true
+			s.alarm.Reset(gatherTime)
+		}
+		return nil
+	case urgency != Soon && s.direct != nil && s.pending.lent == 0:
+		s.write(func(b Buffer) []byte { return b.Bytes[s.direct(b.Bytes):] })
+	}
+	if s.pending.size() > 0 {
+		s.rouse()
+	}
+	return nil
+}
+
+func (s *Socket) rouse() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
 	}
-	return len(p), nil
+}
+
+// write gives all that is pending to out, and queues again what that returns.
+// It needs s.mu, and releases it meanwhile.
+func (s *Socket) write(out func(Buffer) []byte) {
+	batch := s.pending
+	s.pending, s.spare, s.writing = Buffer{Bytes: s.spare[:0]}, nil, true
+	if s.armed {
+		s.armed = false
+		s.alarm.Stop()
+	}
+	if s.room != nil {
+		close(s.room)
+		s.room = nil
+	}
+	s.mu.Unlock()
+	unsent := out(batch)
+	s.mu.Lock()
+	s.writing = false
+	if len(unsent) > 0 && s.err == nil {
+		s.pending.prepend(unsent)
+	}
+	if cap(batch.Bytes) <= 2*Backlog { // do not keep the space of one huge message
+		s.spare = batch.Bytes
+	}
 }
 
 // Wait returns nil when less than [Backlog] is queued, or else the error of the
@@ -83,7 +179,7 @@ func (s *Socket) Write(p []byte) (int, error) {
 func (s *Socket) Wait(ctx context.Context) error {
 	for {
 		s.mu.Lock()
-		if err := s.err; err != nil || len(s.pending) < Backlog {
+		if err := s.err; err != nil || s.pending.size() < Backlog {
 			s.mu.Unlock()
 			return err
 		}
@@ -110,12 +206,13 @@ func (s *Socket) Err() error {
 
 // Close drops what is unsent, and returns when the writer has. It can be repeated.
 func (s *Socket) Close() error {
-	s.fail(net.ErrClosed)
+	s.Fail(net.ErrClosed)
 	<-s.stopped
 	return nil
 }
 
-func (s *Socket) fail(err error) {
+// Fail ends the socket with err, unless it has ended.
+func (s *Socket) Fail(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err == nil {
@@ -125,7 +222,7 @@ func (s *Socket) fail(err error) {
 
 // end is called once, with mu held.
 func (s *Socket) end(err error) {
-	s.err, s.pending = err, nil
+	s.err, s.pending = err, Buffer{}
 	close(s.closed)
 	raw := s.conn
 	if secured, ok := raw.(interface{ NetConn() net.Conn }); ok {
@@ -136,28 +233,22 @@ func (s *Socket) end(err error) {
 
 func (s *Socket) send() {
 	defer close(s.stopped)
-	var batch []byte
+	out := func(b Buffer) []byte {
+		if err := b.writeTo(s.conn); err != nil {
+			s.Fail(err)
+		}
+		return nil
+	}
 	for {
 		select {
 		case <-s.wake:
 		case <-s.closed:
 			return
 		}
-		if cap(batch) > 2*Backlog {
-			batch = nil // do not keep the space of one huge message
-		}
 		s.mu.Lock()
-		batch, s.pending = s.pending, batch[:0]
-		if s.room != nil {
-			close(s.room)
-			s.room = nil
+		for s.pending.size() > 0 && !s.writing {
+			s.write(out)
 		}
 		s.mu.Unlock()
-		if len(batch) == 0 {
-			continue
-		}
-		if _, err := s.conn.Write(batch); err != nil {
-			s.fail(err)
-		}
 	}
 }

@@ -1,0 +1,198 @@
+package wire
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/socket"
+)
+
+var errOverrun = errors.New("the broker sent more messages than a consumer's prefetch allows")
+
+// A Tap is the part of a channel that bypasses the library. It is safe for
+// concurrent use. Once it has ended, its methods fail with [amqp.ErrClosed].
+type Tap struct {
+	socket    *socket.Socket
+	channel   uint16
+	frameSize int
+	committed chan struct{}
+	done      chan struct{}
+	ended     atomic.Bool
+
+	incoming content // only the connection's reader uses it
+
+	mu        sync.Mutex // guards the fields below, and is held while they are called
+	consumers map[string]chan *amqp.Delivery
+	onConfirm func(tag uint64, multiple, ack bool)
+	onReturn  func(*amqp.Delivery)
+	onCommit  func()
+}
+
+func newTap(s *socket.Socket, channel uint16) *Tap {
+	return &Tap{
+		socket: s, channel: channel,
+		committed: make(chan struct{}, 1), done: make(chan struct{}), consumers: map[string]chan *amqp.Delivery{},
+	}
+}
+
+// Listen names the functions that learn of confirms and returned messages; either
+// may be nil. They run in the connection's reader, so they must not wait for the
+// broker. None runs after the tap has ended.
+func (t *Tap) Listen(onConfirm func(tag uint64, multiple, ack bool), onReturn func(*amqp.Delivery)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.onConfirm, t.onReturn = onConfirm, onReturn
+}
+
+// Expect returns the deliveries of a consumer that the library is about to start
+// with this prefetch. They are all there, and the Go channel is closed, before the
+// library learns that the consumer or the channel has ended.
+func (t *Tap) Expect(consumer string, prefetch int) <-chan *amqp.Delivery {
+	const slack = 16
+	deliveries := make(chan *amqp.Delivery, prefetch+slack)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.Ended() {
+		close(deliveries)
+	} else {
+		t.consumers[consumer] = deliveries
+	}
+	return deliveries
+}
+
+// Done is closed when either side has closed the channel, or the connection.
+func (t *Tap) Done() <-chan struct{} { return t.done }
+
+// Ended reports whether Done is closed, or is about to be.
+func (t *Tap) Ended() bool { return t.ended.Load() }
+
+// Publish sends a message, whose body must never change. After an error nothing has been sent.
+func (t *Tap) Publish(exchange, key string, mandatory bool, p *Publishing, urgency socket.Urgency) error {
+	return t.write(urgency, func(e encoder) encoder {
+		e.publish(exchange, key, mandatory, p, t.frameSize)
+		return e
+	})
+}
+
+// Ack queues an acknowledgement, to leave with the next [Tap.Commit] at the latest.
+func (t *Tap) Ack(tag uint64, multiple bool) error { return t.settle(basicAck, tag, multiple, false) }
+
+// Nack is like [Tap.Ack], for a refusal.
+func (t *Tap) Nack(tag uint64, multiple, requeue bool) error {
+	return t.settle(basicNack, tag, multiple, requeue)
+}
+
+func (t *Tap) settle(m method, tag uint64, multiple, requeue bool) error {
+	return t.write(socket.Later, func(e encoder) encoder {
+		e.settlement(m, tag, multiple, requeue)
+		return e
+	})
+}
+
+// Commit sends tx.commit and waits for the answer. No other request may be under
+// way on the channel.
+func (t *Tap) Commit() error {
+	if err := t.StartCommit(nil); err != nil {
+		return err
+	}
+	select {
+	case <-t.committed:
+	case <-t.done:
+		if len(t.committed) == 0 {
+			return amqp.ErrClosed
+		}
+	}
+	return nil
+}
+
+// StartCommit is Commit without the wait. The answer calls then, as [Tap.Listen] says.
+func (t *Tap) StartCommit(then func()) error {
+	t.mu.Lock()
+	t.onCommit = then
+	t.mu.Unlock()
+	return t.write(socket.Now, func(e encoder) encoder {
+		e.endFrame(e.beginMethod(txCommit))
+		return e
+	})
+}
+
+func (t *Tap) noteCommit() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.onCommit != nil && !t.Ended() {
+		t.onCommit()
+		return
+	}
+	select {
+	case t.committed <- struct{}{}:
+	default:
+	}
+}
+
+func (t *Tap) write(urgency socket.Urgency, frames func(encoder) encoder) error {
+	return t.socket.Append(urgency, func(b *socket.Buffer) error {
+		// Asked under the socket's lock, so no frame follows the channel's last:
+		// its number may go to another.
+		if t.Ended() {
+			return amqp.ErrClosed
+		}
+		e := frames(encoder{buf: b.Bytes, out: b, channel: t.channel})
+		b.Bytes = e.buf
+		return e.err
+	})
+}
+
+func (t *Tap) deliver(d *amqp.Delivery) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	deliveries := t.consumers[d.ConsumerTag]
+	select {
+	case deliveries <- d:
+	default:
+		if deliveries != nil {
+			return errOverrun
+		}
+	}
+	return nil
+}
+
+func (t *Tap) confirm(tag uint64, multiple, ack bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.onConfirm != nil {
+		t.onConfirm(tag, multiple, ack)
+	}
+}
+
+func (t *Tap) giveReturn(d *amqp.Delivery) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.onReturn != nil {
+		t.onReturn(d)
+	}
+}
+
+func (t *Tap) endConsumer(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if deliveries := t.consumers[name]; deliveries != nil {
+		close(deliveries)
+		delete(t.consumers, name)
+	}
+}
+
+func (t *Tap) end() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended.Swap(true) {
+		return
+	}
+	for _, deliveries := range t.consumers {
+		close(deliveries)
+	}
+	t.consumers, t.onConfirm, t.onReturn = nil, nil, nil
+	close(t.done)
+}
