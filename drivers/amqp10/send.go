@@ -161,7 +161,7 @@ func (l *sender) send(ctx context.Context, m *driver.Message, txn []byte, r driv
 	}
 	buffer := buffers.Get().(*[]byte)
 	defer buffers.Put(buffer)
-	payload, err := l.conn.broker.codec.Append((*buffer)[:0], m)
+	payload, tail, err := l.conn.broker.codec.Append((*buffer)[:0], m)
 	if err != nil {
 		return err
 	}
@@ -173,7 +173,7 @@ func (l *sender) send(ctx context.Context, m *driver.Message, txn []byte, r driv
 			return err
 		}
 	}
-	err = l.link.Send(ctx, adapter.Transfer{Payload: payload, Txn: txn, Done: func(_ []byte, err error) { r.Done(classify(err)) }})
+	err = l.link.Send(ctx, adapter.Transfer{Payload: payload, Tail: tail, Txn: txn, Done: func(_ []byte, err error) { r.Done(classify(err)) }})
 	if err != nil {
 		return classify(err)
 	}

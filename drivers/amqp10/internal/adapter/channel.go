@@ -83,13 +83,15 @@ func (ch *channel) countIncoming() {
 // open reports whether a transfer frame would leave at once.
 func (ch *channel) open() bool { return len(ch.held) == 0 && after(ch.peerLimit, ch.released) }
 
-// nextTransfer counts a transfer frame, and returns the buffer to append it to.
-func (ch *channel) nextTransfer() *[]byte {
+// writeTransfer queues a transfer frame, which ends with tail. begin adds the rest of it to a buffer.
+func (ch *channel) writeTransfer(begin func([]byte) []byte, tail []byte) {
 	if ch.nextOut++; !ch.open() {
-		return &ch.held
+		ch.held = append(begin(ch.held), tail...)
+		return
 	}
 	ch.released++
-	return &ch.c.out
+	ch.c.out.own = begin(ch.c.out.own)
+	ch.c.out.lend(tail)
 }
 
 // setPeerWindow releases the held frames that now fit.
@@ -107,7 +109,7 @@ func (ch *channel) setPeerWindow(next, size uint32) {
 			}
 			ch.released++
 		}
-		ch.c.out, ch.held = append(ch.c.out, frame...), ch.held[len(frame):]
+		ch.c.out.own, ch.held = append(ch.c.out.own, frame...), ch.held[len(frame):]
 	}
 	if len(ch.held) == 0 {
 		ch.held = nil

@@ -77,7 +77,7 @@ type Conn struct {
 	linkCount              uint64
 	sessions, channelLimit int
 	unframed               []byte // what go-amqp has written of its next frame
-	out                    []byte // frames for the socket
+	out                    batch  // frames for the socket
 	writing                int    // bytes on their way into the socket
 	awake                  bool   // the writer will look at out without being woken
 	unanswered             int    // messages with no outcome yet

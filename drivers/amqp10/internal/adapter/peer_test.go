@@ -152,7 +152,7 @@ func (p *peer) next(code uint64) wire.Frame {
 func (p *peer) send(payload, txn []byte) <-chan error {
 	p.Helper()
 	outcome := make(chan error, 2)
-	p.ok(p.sender.Send(p.ctx, Transfer{Payload: payload, Txn: txn, Done: func(_ []byte, err error) { outcome <- err }}))
+	p.ok(p.sender.Send(p.ctx, Transfer{Payload: payload[:len(payload)/2], Tail: payload[len(payload)/2:], Txn: txn, Done: func(_ []byte, err error) { outcome <- err }}))
 	return outcome
 }
 

@@ -72,6 +72,7 @@ func (l *Sender) Busy() bool {
 // A Transfer is one message to send.
 type Transfer struct {
 	Payload []byte // the encoded sections, which Send does not keep
+	Tail    []byte // the rest of them, which must never change
 	Txn     []byte // the transaction that it is part of, if any
 
 	// Done takes the outcome: nil if the broker accepted the message, an error
@@ -81,11 +82,13 @@ type Transfer struct {
 	Done func(declared []byte, err error)
 }
 
+func (t Transfer) size() int { return len(t.Payload) + len(t.Tail) }
+
 // Send waits for credit and for room on the way to the socket, and then queues
 // t behind the session's earlier messages. Unless it fails, t.Done is called once.
 func (l *Sender) Send(ctx context.Context, t Transfer) error {
-	if l.maxMessage > 0 && uint64(len(t.Payload)) > l.maxMessage {
-		return fmt.Errorf("%w: the message has %d bytes, and the broker takes %d", driver.ErrTooLarge, len(t.Payload), l.maxMessage)
+	if l.maxMessage > 0 && uint64(t.size()) > l.maxMessage {
+		return fmt.Errorf("%w: the message has %d bytes, and the broker takes %d", driver.ErrTooLarge, t.size(), l.maxMessage)
 	}
 	c, ch := l.s.c, l.ch
 	c.mu.Lock()
@@ -100,12 +103,16 @@ func (l *Sender) Send(ctx context.Context, t Transfer) error {
 	ch.nextID++
 	l.count++
 	ch.await(id, unanswered{&l.link, t.Done})
-	for rest, more := t.Payload, true; more; {
-		part := rest[:min(len(rest), c.frameLimit-transferOverhead)]
-		rest = rest[len(part):]
-		more = len(rest) > 0
-		out := ch.nextTransfer()
-		*out = l.appendTransfer(*out, id, t.Txn, part, more)
+	for rest, room := t, c.frameLimit-transferOverhead; ; {
+		part := rest
+		part.Payload = part.Payload[:min(len(part.Payload), room)]
+		part.Tail = part.Tail[:min(len(part.Tail), room-len(part.Payload))]
+		rest.Payload, rest.Tail = rest.Payload[len(part.Payload):], rest.Tail[len(part.Tail):]
+		more := rest.size() > 0
+		ch.writeTransfer(func(b []byte) []byte { return l.appendTransfer(b, id, part, more) }, part.Tail)
+		if !more {
+			break
+		}
 	}
 	c.wakeWriter()
 	return nil
@@ -114,10 +121,10 @@ func (l *Sender) Send(ctx context.Context, t Transfer) error {
 // transferOverhead bounds what appendTransfer writes besides the payload.
 const transferOverhead = 64 + maxTxnID
 
-// appendTransfer adds one frame of an unsettled delivery, whose tag is its id.
-func (l *link) appendTransfer(b []byte, id uint32, txn, payload []byte, more bool) []byte {
+// appendTransfer adds one frame of an unsettled delivery, whose tag is its id, up to t.Tail.
+func (l *link) appendTransfer(b []byte, id uint32, t Transfer, more bool) []byte {
 	fields := transferMore + 1
-	if txn != nil {
+	if t.Txn != nil {
 		fields = transferState + 1
 	}
 	var tag [4]byte
@@ -127,12 +134,12 @@ func (l *link) appendTransfer(b []byte, id uint32, txn, payload []byte, more boo
 	b = wire.AppendBinary(wire.AppendUint(wire.AppendUint(b, l.handle), id), tag[:])
 	const format, settled = 0, false
 	b = wire.AppendBool(wire.AppendBool(wire.AppendUint(b, format), settled), more)
-	if txn != nil {
+	if t.Txn != nil {
 		var state int
 		b, state = wire.BeginList(wire.AppendDescriptor(wire.Append(b, nil), wire.Transactional), 1)
-		b = wire.EndCompound(wire.AppendBinary(b, txn), state)
+		b = wire.EndCompound(wire.AppendBinary(b, t.Txn), state)
 	}
-	b = append(wire.EndCompound(b, list), payload...)
-	wire.EndFrame(b[start:])
+	b = append(wire.EndCompound(b, list), t.Payload...)
+	wire.EndFrame(b[start:], len(t.Tail))
 	return b
 }

@@ -19,7 +19,7 @@ const (
 )
 
 func (c *Conn) writeLoop() {
-	var batch []byte
+	var leaving batch
 	for {
 		select {
 		case <-c.wake:
@@ -27,15 +27,12 @@ func (c *Conn) writeLoop() {
 			return
 		}
 		c.mu.Lock()
-		for len(c.out) > 0 && c.err == nil {
+		for c.out.size() > 0 && c.err == nil {
 			c.gather()
-			if cap(batch) > 4*backlogLimit {
-				batch = nil
-			}
-			batch, c.out = c.out, batch[:0]
-			c.writing = len(batch)
+			leaving, c.out = c.out, leaving
+			c.writing = leaving.size()
 			c.mu.Unlock()
-			if _, err := c.socket.Write(batch); err != nil {
+			if err := leaving.flush(c.socket); err != nil {
 				c.writeFailed(err)
 				return
 			}
@@ -53,8 +50,8 @@ func (c *Conn) writeLoop() {
 // gather lets other goroutines run for as long as that adds to the batch. It
 // never sleeps, and does nothing for a message that is the only one under way.
 func (c *Conn) gather() {
-	for before := 0; c.unanswered > 1 && before < len(c.out) && len(c.out) < gatherSize; {
-		before = len(c.out)
+	for before := 0; c.unanswered > 1 && before < c.out.size() && c.out.size() < gatherSize; {
+		before = c.out.size()
 		c.mu.Unlock()
 		runtime.Gosched()
 		c.mu.Lock()
@@ -70,12 +67,12 @@ func (c *Conn) writeFailed(err error) {
 	}
 }
 
-func (c *Conn) backlog() int { return len(c.out) + c.writing }
+func (c *Conn) backlog() int { return c.out.size() + c.writing }
 
 // write queues a frame for the socket.
 func (c *Conn) write(f wire.Frame) {
 	if !c.closing && c.err == nil {
-		c.out = wire.AppendFrame(c.out, f)
+		c.out.own = wire.AppendFrame(c.out.own, f)
 		c.wakeWriter()
 	}
 }
@@ -98,7 +95,7 @@ func (c *Conn) take(b []byte) (int, error) {
 	}
 	for c.err == nil && len(rest) >= wire.HeaderSize {
 		if bytes.HasPrefix(rest, []byte("AMQP")) {
-			c.out = append(c.out, rest[:wire.HeaderSize]...)
+			c.out.own = append(c.out.own, rest[:wire.HeaderSize]...)
 			c.wakeWriter()
 			rest = rest[wire.HeaderSize:]
 			continue

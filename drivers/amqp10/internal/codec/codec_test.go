@@ -44,11 +44,11 @@ var (
 )
 
 func encode(t testing.TB, c Codec, m *driver.Message) []byte {
-	b, err := c.Append(nil, m)
+	b, tail, err := c.Append(nil, m)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return b
+	return append(b, tail...)
 }
 
 func TestMessagesComeBack(t *testing.T) {
@@ -106,7 +106,7 @@ func TestTimeToLiveBeyondItsField(t *testing.T) {
 }
 
 func TestContentTypeMustBeASCII(t *testing.T) {
-	_, err := artemis.Append(nil, &driver.Message{Body: driver.Body{Kind: driver.ObjectBody, ContentType: "é"}})
+	_, _, err := artemis.Append(nil, &driver.Message{Body: driver.Body{Kind: driver.ObjectBody, ContentType: "é"}})
 	if !errors.Is(err, driver.ErrFormat) {
 		t.Errorf("got %v", err)
 	}
@@ -214,11 +214,11 @@ func FuzzDecode(f *testing.F) {
 		if !utf8.ValidString(m.ID+m.CorrelationID+m.Type+m.GroupID+m.ReplyTo.Name+m.Body.Text) || m.Priority > 9 {
 			t.Fatalf("got %+v", m)
 		}
-		again, err := classic.Append(nil, m)
+		again, tail, err := classic.Append(nil, m)
 		if err != nil {
 			return
 		}
-		if d := classic.Decode(again, queue); d.Err != nil || d.Message.Body.Kind != m.Body.Kind || len(d.Message.Properties) != len(m.Properties) {
+		if d := classic.Decode(append(again, tail...), queue); d.Err != nil || d.Message.Body.Kind != m.Body.Kind || len(d.Message.Properties) != len(m.Properties) {
 			t.Fatalf("%+v came back as %+v, %v", m, d.Message, d.Err)
 		}
 	})

@@ -3,7 +3,6 @@ package codec
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -11,16 +10,19 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// Append adds the sections of m to b. It fails with [driver.ErrFormat] for what AMQP cannot carry.
-func (c Codec) Append(b []byte, m *driver.Message) ([]byte, error) {
-	const fixedParts = 320
+// Append adds the sections of m to b, except that the bytes of a binary body are not
+// copied: they come back as tail. It fails with [driver.ErrFormat] for what AMQP cannot carry.
+func (c Codec) Append(b []byte, m *driver.Message) (head, tail []byte, err error) {
 	kind, contentType := bodyType(&m.Body)
 	if strings.ContainsFunc(contentType, func(r rune) bool { return r > unicode.MaxASCII }) {
-		return nil, fmt.Errorf("%w: the content type %q is not ASCII", driver.ErrFormat, contentType)
+		return nil, nil, fmt.Errorf("%w: the content type %q is not ASCII", driver.ErrFormat, contentType)
 	}
-	b = slices.Grow(b, fixedParts+m.Size()+2*len(m.Destination.Name))
 	b = c.appendFields(c.appendAnnotations(appendHeader(b, m), m, kind), m, contentType)
-	return c.appendBody(appendProperties(b, m), &m.Body), nil
+	b = appendProperties(b, m)
+	if m.Body.Kind == driver.BytesBody || m.Body.Kind == driver.ObjectBody {
+		return wire.BeginBinary(wire.AppendDescriptor(b, wire.Data), len(m.Body.Data)), m.Body.Data, nil
+	}
+	return c.appendBody(b, &m.Body), nil, nil
 }
 
 func section(b []byte, code uint64, v any) []byte {
@@ -150,8 +152,6 @@ func (c Codec) appendBody(b []byte, body *driver.Body) []byte {
 	switch body.Kind {
 	case driver.TextBody:
 		return wire.AppendString(wire.AppendDescriptor(b, wire.Value), body.Text)
-	case driver.BytesBody, driver.ObjectBody:
-		return wire.AppendBinary(wire.AppendDescriptor(b, wire.Data), body.Data)
 	case driver.MapBody:
 		entries := make(wire.Map, 0, len(body.Map))
 		for name, v := range body.Map {

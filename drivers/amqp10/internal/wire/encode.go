@@ -112,6 +112,9 @@ func AppendTimestamp(b []byte, v Timestamp) []byte {
 // AppendBinary is [Append] for a []byte.
 func AppendBinary(b, v []byte) []byte { return appendVariable(b, 0xa0, v) }
 
+// BeginBinary adds all of a binary value but its bytes, of which size must follow.
+func BeginBinary(b []byte, size int) []byte { return appendLength(b, 0xa0, size) }
+
 // AppendString is [Append] for a string.
 func AppendString(b []byte, v string) []byte { return appendVariable(b, 0xa1, v) }
 
@@ -125,10 +128,14 @@ func BeginList(b []byte, elements int) (_ []byte, start int) { return beginCompo
 func BeginMap(b []byte, entries int) (_ []byte, start int) { return beginCompound(b, 0xd1, 2*entries) }
 
 func appendVariable[T ~string | ~[]byte](b []byte, code byte, v T) []byte {
-	if len(v) <= math.MaxUint8 {
-		return append(append(b, code, byte(len(v))), v...)
+	return append(appendLength(b, code, len(v)), v...)
+}
+
+func appendLength(b []byte, code byte, size int) []byte {
+	if size <= math.MaxUint8 {
+		return append(b, code, byte(size))
 	}
-	return append(binary.BigEndian.AppendUint32(append(b, code|0x10), uint32(len(v))), v...)
+	return binary.BigEndian.AppendUint32(append(b, code|0x10), uint32(size))
 }
 
 func appendList(b []byte, items []any) []byte {

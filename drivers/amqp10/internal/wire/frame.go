@@ -135,7 +135,7 @@ func AppendFrame(b []byte, f Frame) []byte {
 	if f.Body.Code != 0 {
 		b = append(appendList(AppendDescriptor(b, f.Body.Code), f.Body.Fields), f.Payload...)
 	}
-	EndFrame(b[start:])
+	EndFrame(b[start:], 0)
 	return b
 }
 
@@ -144,5 +144,7 @@ func BeginFrame(b []byte, channel uint16) []byte {
 	return binary.BigEndian.AppendUint16(append(b, 0, 0, 0, 0, HeaderSize/4, 0), channel)
 }
 
-// EndFrame writes the frame's length into its header.
-func EndFrame(frame []byte) { binary.BigEndian.PutUint32(frame, uint32(len(frame))) }
+// EndFrame writes into its header the length of a frame, of which so many bytes are still to follow.
+func EndFrame(frame []byte, following int) {
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)+following))
+}
