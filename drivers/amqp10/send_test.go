@@ -150,6 +150,11 @@ func TestLargeMessages(t *testing.T) {
 			r.put(s, queue, body)
 			r.ok(s.Commit(r.ctx))
 			if r.receive(c).Body != jms.Text(body) {
+				r.Errorf("a text of %d bytes was changed", size)
+			}
+			r.ok(s.Send(r.ctx, queue, &jms.Message{Body: jms.Bytes(body)}))
+			r.ok(s.Commit(r.ctx))
+			if got, _ := r.receive(c).Body.(jms.Bytes); string(got) != body {
 				r.Errorf("a body of %d bytes was changed", size)
 			}
 		}

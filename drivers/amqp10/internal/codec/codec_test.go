@@ -97,6 +97,29 @@ func TestStoredMessage(t *testing.T) {
 	}
 }
 
+func TestStoredBodies(t *testing.T) {
+	for _, c := range []struct {
+		body   driver.Body
+		stored string
+	}{
+		{driver.Body{}, "005370c00402425004005372c12904a312782d6f70742d6a6d732d6d73672d747970655100a30e782d6f70742d6a6d732d646573745100005373c02d0aa10449443a3140a10171404040a3126170706c69636174696f6e2f782d6e6f6e6540408300000000000003e8"},
+		{driver.Body{Kind: driver.TextBody, Text: "é"}, "005370c00402425004005372c12904a312782d6f70742d6a6d732d6d73672d747970655105a30e782d6f70742d6a6d732d646573745100005373c01a0aa10449443a3140a101714040404040408300000000000003e8005377a102c3a9"},
+		{driver.Body{Kind: driver.BytesBody, Data: []byte{1}}, "005370c00402425004005372c12904a312782d6f70742d6a6d732d6d73672d747970655103a30e782d6f70742d6a6d732d646573745100005373c0330aa10449443a3140a10171404040a3186170706c69636174696f6e2f6f637465742d73747265616d40408300000000000003e8005375a00101"},
+		{driver.Body{Kind: driver.ObjectBody, ContentType: javaContentType, Data: []byte{0xac}}, "005370c00402425004005372c12904a312782d6f70742d6a6d732d6d73672d747970655101a30e782d6f70742d6a6d732d646573745100005373c03f0aa10449443a3140a10171404040a3246170706c69636174696f6e2f782d6a6176612d73657269616c697a65642d6f626a65637440408300000000000003e8005375a001ac"},
+		{driver.Body{Kind: driver.MapBody, Map: map[string]any{"c": driver.Char('é')}}, "005370c00402425004005372c12904a312782d6f70742d6a6d732d6d73672d747970655102a30e782d6f70742d6a6d732d646573745100005373c01a0aa10449443a3140a101714040404040408300000000000003e8005377c10902a1016373000000e9"},
+		{driver.Body{Kind: driver.StreamBody, Stream: []any{[]byte{0xff}, nil}}, "005370c00402425004005372c12904a312782d6f70742d6a6d732d6d73672d747970655104a30e782d6f70742d6a6d732d646573745100005373c01a0aa10449443a3140a101714040404040408300000000000003e8005376c00702e0030151ff40"},
+	} {
+		m := driver.Message{ID: "ID:1", Destination: queue, Timestamp: 1000, Priority: 4, Body: c.body}
+		if got := hex.EncodeToString(encode(t, artemis, &m)); got != c.stored {
+			t.Errorf("the encoding of %+v is now %s", c.body, got)
+		}
+		b, _ := hex.DecodeString(c.stored)
+		if got := artemis.Decode(b, queue); !reflect.DeepEqual(*got.Message, m) {
+			t.Errorf("%+v reads as %+v, %v", c.body, got.Message, got.Err)
+		}
+	}
+}
+
 func TestTimeToLiveBeyondItsField(t *testing.T) {
 	m := driver.Message{Destination: queue, Timestamp: 1, Expiration: 1<<32 + 2}
 	v, _, _ := wire.Decode(appendHeader(nil, &m))

@@ -24,7 +24,7 @@ public class Bench {
     private interface Work { void run(int n) throws Exception; }
 
     private final Map<String, String> round = new HashMap<>();
-    private final int size, warm, count;
+    private final int size, warm, count, tail;
     private final byte[] bodies, received;
     private final BitSet seen = new BitSet();
     private int made;
@@ -38,7 +38,8 @@ public class Bench {
         size = number("size");
         warm = number("warm");
         count = number("count");
-        ByteBuffer numbers = ByteBuffer.allocate(Long.BYTES * (warm + count + 1) + size);
+        tail = number("tail");
+        ByteBuffer numbers = ByteBuffer.allocate(Long.BYTES * (warm + count + tail + 1) + size);
         for (long i = 0; numbers.remaining() >= Long.BYTES; i++) {
             numbers.putLong(i);
         }
@@ -103,6 +104,7 @@ public class Bench {
         work.run(count);
         elapsed = System.nanoTime() - start;
         cpu = OS.getProcessCpuTime() - cpuBefore;
+        work.run(tail);
     }
 
     private static MessageProducer producer(Session s, Destination to, int mode) throws JMSException {
@@ -128,7 +130,7 @@ public class Bench {
             throw new IOException("a message has " + m.getBodyLength() + " bytes");
         }
         int i = Math.toIntExact(ByteBuffer.wrap(received).getLong()), start = Long.BYTES * i;
-        if (i >= warm + count || seen.get(i) || !Arrays.equals(received, 0, size, bodies, start, start + size)) {
+        if (i >= warm + count + tail || seen.get(i) || !Arrays.equals(received, 0, size, bodies, start, start + size)) {
             throw new IOException("message " + i + " is damaged, or arrived twice");
         }
         seen.set(i);

@@ -83,7 +83,7 @@ func (j *java) cold(job bench.Job) bench.Func {
 			"url": {j.client.URL(j.broker.Host) + "?" + j.options(job, r.Size)}, "user": {j.broker.User.Username()}, "password": {password},
 			"job": {string(job)}, "queue": {r.Queue}, "other": {r.Other},
 		}
-		for key, n := range map[string]int{"size": r.Size, "warm": r.Warm, "count": r.Count, "inFlight": bench.InFlight, "txSize": bench.TxSize} {
+		for key, n := range map[string]int{"size": r.Size, "warm": r.Warm, "count": r.Count, "tail": r.Tail, "inFlight": bench.InFlight, "txSize": bench.TxSize} {
 			command.Set(key, strconv.Itoa(n))
 		}
 		answer, err := j.client.Call(command)
