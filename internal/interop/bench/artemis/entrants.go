@@ -44,7 +44,6 @@ func entrants(brokerURL string, warmUp bool, run func([]bench.Entrant) error) er
 	unchecked := bench.Polyjms(bench.URL(clustered.String())).Jobs[bench.RequestReply]
 
 	coreJobs := core.jobs(bench.SendSync, bench.SendPipelined, bench.SendTransient, bench.ConsumeAuto, bench.ConsumeDupsOK, bench.RequestReply)
-	qpidJobs := qpid.jobs(bench.SendPipelined, bench.SendTransient, bench.ConsumeDupsOK, bench.MoveTx, bench.RequestReply)
 	return run([]bench.Entrant{
 		us,
 		{Name: "raw", Stage: us.Stage, Jobs: raw.jobs()},
@@ -52,6 +51,6 @@ func entrants(brokerURL string, warmUp bool, run func([]bench.Entrant) error) er
 		{Name: "raw-unconfirmed", Stage: us.Stage, Jobs: map[bench.Job]bench.Func{bench.ConsumeAuto: raw.consume}},
 		{Name: "polyjms-unchecked", Stage: us.Stage, Jobs: map[bench.Job]bench.Func{bench.RequestReply: unchecked}},
 		{Name: "java", Stage: core.stage, Jobs: coreJobs},
-		{Name: "java-qpid", Stage: qpid.stage, Jobs: qpidJobs},
+		{Name: "java-qpid", Stage: qpid.stage, Jobs: qpid.jobs(bench.MoveTx)}, // the same job over AMQP
 	})
 }

@@ -15,8 +15,13 @@ import (
 //go:embed Bench.java
 var source []byte
 
-// warmUpTime is how long the last round takes of those that get a job compiled.
-const warmUpTime = time.Second
+const (
+	// firstMessages are moved before any job, so that sending and receiving are
+	// compiled also for the jobs that handle few messages.
+	firstMessages = 20_000
+	// warmUpTime is how long the last round takes of those that get a job compiled.
+	warmUpTime = time.Second
+)
 
 // A java is Bench.java on one client library, in one JVM with default settings.
 type java struct {
@@ -24,6 +29,7 @@ type java struct {
 	broker  *url.URL
 	options func(job bench.Job, size int) string // the query of the library's URL
 	warmUp  bool
+	started bool // the first warming up has been done
 	stage   bench.Stage
 }
 
@@ -68,7 +74,16 @@ func (j *java) jobs(jobs ...bench.Job) map[bench.Job]bench.Func {
 }
 
 func (j *java) warm(ctx context.Context, p bench.Plan) (err error) {
-	e := bench.Entrant{Name: "java", Stage: j.stage, Jobs: map[bench.Job]bench.Func{p.Job: j.cold(p.Job)}}
+	e := bench.Entrant{Name: "java", Stage: j.stage, Jobs: map[bench.Job]bench.Func{}}
+	for _, job := range []bench.Job{bench.MoveTx, p.Job} {
+		e.Jobs[job] = j.cold(job)
+	}
+	if !j.started {
+		j.started = true
+		if _, err := bench.Measure(ctx, e, bench.Plan{Job: bench.MoveTx, Size: 100, Count: firstMessages}); err != nil {
+			return err
+		}
+	}
 	if p.Count, err = bench.Calibrate(ctx, e, p, warmUpTime); err == nil {
 		_, err = bench.Measure(ctx, e, p)
 	}
