@@ -44,14 +44,15 @@ func connect(ctx context.Context, addr string, config Config, o driver.Options) 
 	if err != nil {
 		return nil, err
 	}
-	socket, stopProbing := probeForTLS(ctx, socket, addr, o)
+	probed, stopProbing := probeForTLS(ctx, socket, addr, o)
 	defer stopProbing()
 	c := &conn{
 		addr: addr, config: config, options: o, containerID: cmp.Or(o.ClientID, "polyjms-"+rand.Text()),
 		temporaries: map[driver.Destination]*adapter.Sender{}, shared: map[string]bool{},
 	}
 	host, _, _ := net.SplitHostPort(addr)
-	c.amqp, err = adapter.Open(ctx, socket, adapter.Options{
+	c.amqp, err = adapter.Open(ctx, probed, adapter.Options{
+		Writer:      socket,
 		ContainerID: c.containerID, Exclusive: o.ClientID != "", HostName: host,
 		Mechanism: string(config.SASL), User: o.User, Password: o.Password,
 		IdleTimeout: silentBeats * o.Heartbeat,

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -39,6 +40,9 @@ type Options struct {
 	User, Password string
 	IdleTimeout    time.Duration // end the connection after this much silence; zero for never
 	Properties     map[string]any
+
+	// Writer, if set, is the socket without a wrapper that would hide its vectored writes.
+	Writer io.Writer
 }
 
 func (o Options) sasl() amqp.SASLType {

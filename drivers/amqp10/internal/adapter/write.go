@@ -2,8 +2,10 @@ package adapter
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
+	"io"
 	"runtime"
 	"time"
 
@@ -20,6 +22,7 @@ const (
 
 func (c *Conn) writeLoop() {
 	var leaving batch
+	to := cmp.Or[io.Writer](c.options.Writer, c.socket)
 	for {
 		select {
 		case <-c.wake:
@@ -32,7 +35,7 @@ func (c *Conn) writeLoop() {
 			leaving, c.out = c.out, leaving
 			c.writing = leaving.size()
 			c.mu.Unlock()
-			if err := leaving.flush(c.socket); err != nil {
+			if err := leaving.flush(to); err != nil {
 				c.writeFailed(err)
 				return
 			}
