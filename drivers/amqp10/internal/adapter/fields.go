@@ -27,8 +27,6 @@ const (
 
 	flowNextIncoming = 0
 	flowIncoming     = 1
-	flowNextOutgoing = 2
-	flowOutgoing     = 3
 	flowHandle       = 4
 	flowCount        = 5
 	flowCredit       = 6
