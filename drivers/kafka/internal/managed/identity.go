@@ -17,7 +17,10 @@ import (
 // Kafka has no labels for topics. And the state records its id, which needs no right
 // to read settings, and also tells it from a later one of the driver's.
 // The mark is stored data.
-const MarkSetting, MarkValue = "segment.jitter.ms", "56702"
+const (
+	MarkSetting = "segment.jitter.ms"
+	MarkValue   = "56702"
+)
 
 // errUnproven is no reason to stop consuming, as a creator that is still at work
 // is about to record the id.
