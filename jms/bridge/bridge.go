@@ -73,8 +73,9 @@ func New(source, target *jms.Conn, c Config) (*Bridge, error) {
 func (b *Bridge) Ready() <-chan struct{} { return b.ready }
 
 // Run moves messages until ctx ends. It then takes no more, gives the batches
-// under way ten seconds to finish, and returns nil if they did: nothing will be
-// repeated.
+// under way ten seconds to finish, and returns nil if they did: the stop repeats
+// nothing. Messages whose acknowledgement failed before it, as Config.Warn was
+// told, may still come again.
 //
 // It fails, before it has moved anything, if a route cannot be opened. Later it
 // rides out trouble, and stops all routes with an error only if a connection is

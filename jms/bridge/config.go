@@ -47,9 +47,9 @@ type Config struct {
 	// message flags it as redelivered, as on RabbitMQ.
 	AllowScan bool
 
-	// Warn is told of each parked message, each new reason for waiting and each
-	// reply that is given up. Calls may overlap, and hold up their route. By
-	// default they are logged to [slog.Default].
+	// Warn is told of each parked message, each new reason for waiting, each failed
+	// acknowledgement and each reply that is given up. Calls may overlap, and hold up
+	// their route. By default they are logged to [slog.Default].
 	Warn func(error)
 }
 
