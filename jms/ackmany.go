@@ -53,5 +53,6 @@ func (s *Session) inHand(messages []*Message) ([]*held, error) {
 		}
 		list, seen[m.held] = append(list, m.held), true
 	}
+	sortByDelivery(list)
 	return list, nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"testing"
 
 	"github.com/polyjms/polyjms/drivers/mem"
 	"github.com/polyjms/polyjms/jms"
@@ -35,4 +36,16 @@ func ExampleSession_Ack() {
 	// <nil>
 	// true
 	// b
+}
+
+// The rig fails the test if the driver gets its tags out of order.
+func TestAckTakesMessagesInAnyOrder(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.put("a", "b", "c", "d")
+		s, c := r.consume(jms.IndividualAck)
+		a, b, _, d := r.expect(c, "a"), r.expect(c, "b"), r.expect(c, "c"), r.expect(c, "d")
+		check(s.Ack(r.ctx, d, a, b))
+		check(s.Close(r.ctx))
+		r.holds(inbox, "c")
+	})
 }

@@ -94,6 +94,11 @@ func (s *Session) conclude(ctx context.Context, ln *line, list []*held, err erro
 	return as(ErrInDoubt, as(ErrConnectionLost, err))
 }
 
+// sortByDelivery puts each consumer's deliveries in their order, as a driver is promised.
+func sortByDelivery(list []*held) {
+	slices.SortStableFunc(list, func(a, b *held) int { return cmp.Compare(a.seq, b.seq) })
+}
+
 func moveAll(list []*held, to state) {
 	for _, h := range list {
 		h.feed.reader.move(h, to)
@@ -203,7 +208,7 @@ func (s *Session) settleChores(outcome driver.Outcome, list []*held) {
 	if len(list) == 0 {
 		return
 	}
-	slices.SortStableFunc(list, func(a, b *held) int { return cmp.Compare(a.seq, b.seq) })
+	sortByDelivery(list)
 	// What goes back is confirmed, so that the next consumer finds it in its place.
 	// After a failure the broker delivers the messages again, which is safe.
 	_ = s.settle(outcome, list, outcome == driver.Failed || outcome == driver.Released)
