@@ -19,7 +19,8 @@ const (
 	// ConsumeAuto receives so that a failure at any moment repeats at most one
 	// message: the broker has each acknowledgement before the next is handed over.
 	ConsumeAuto Job = "consume-auto"
-	// ConsumeDupsOK receives, and acknowledges at least every AckEvery messages.
+	// ConsumeDupsOK receives without waiting for its acknowledgements. One leaves after
+	// every AckEvery messages, or, if the last is still under way, once that is through.
 	ConsumeDupsOK Job = "consume-dups-ok"
 	// MoveTx receives and sends on, in transactions of TxSize messages.
 	MoveTx Job = "move-tx"
