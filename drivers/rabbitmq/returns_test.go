@@ -65,7 +65,7 @@ func TestReturnsKeepTheirOrderAfterManySettlements(t *testing.T) {
 	for _, mode := range []jms.AckMode{jms.ClientAck, jms.Transacted} {
 		r := newRig(t)
 		const settled, returned = 100, 60
-		q, s := r.existing(amqp.Table{"x-queue-type": "quorum"}), r.session(mode)
+		q, s := r.existing(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(5)}), r.session(mode)
 		r.fill(q, settled+returned+1)
 		c := r.consumer(s, q, jms.WithPrefetch(0))
 		if last := r.want(c, numbers(0, settled)...); mode == jms.ClientAck {
