@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,34 +24,24 @@ const (
 // ahead is how many messages a consumer keeps ready.
 func ahead(r *bench.Round) int { return max(1, min(1000, (16<<20)/r.Size)) }
 
-// A committer commits offsets beside the loop that receives, with one commit under way.
-type committer struct {
-	running sync.WaitGroup
-	err     error
-}
-
-// start waits for the last commit, and begins another.
-func (c *committer) start(commit func() error) error {
-	if err := c.wait(); err != nil {
-		return err
-	}
-	c.running.Go(func() { c.err = commit() })
-	return nil
-}
-
-func (c *committer) wait() error {
-	c.running.Wait()
-	return c.err
-}
-
-// receiveAll times a consumer that commits after every so many messages: in the loop
-// if that is one, and otherwise beside it. It commits the rest after the clock has stopped.
+// receiveAll times a consumer that commits after every so many messages. If that is one,
+// it waits for each commit. Otherwise it never waits, as polyjms does not: one commit is
+// under way, and the next takes the latest offset. It commits the rest after the clock has stopped.
 func receiveAll[M any](r *bench.Round, every int, next func() (M, []byte, error), commit func(M) error) error {
-	var c committer
+	due := make(chan M, 1)
+	var committer errgroup.Group
+	committer.Go(func() error {
+		for m := range due {
+			if err := commit(m); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 	var last M
 	count := 0
 	err := r.Time(func(n int) error {
-		for range n {
+		return repeat(n, func() error {
 			m, body, err := next()
 			if err == nil {
 				err = r.Got(body)
@@ -62,15 +51,17 @@ func receiveAll[M any](r *bench.Round, every int, next func() (M, []byte, error)
 			case every == 1:
 				err = commit(m)
 			case count%every == 0:
-				err = c.start(func() error { return commit(m) })
+				select {
+				case <-due:
+				default:
+				}
+				due <- m
 			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+			return err
+		})
 	})
-	if err := errors.Join(err, c.wait()); err != nil {
+	close(due)
+	if err := errors.Join(err, committer.Wait()); err != nil {
 		return err
 	}
 	return commit(last)
