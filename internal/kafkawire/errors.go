@@ -28,7 +28,7 @@ func refusal(code int16, message string) error {
 		return fmt.Errorf("%w: %w", driver.ErrSecurity, err)
 	case kafka.MessageSizeTooLarge, kafka.RecordListTooLarge:
 		return fmt.Errorf("%w: %w", driver.ErrTooLarge, err)
-	case kafka.InvalidRecord, kafka.InvalidTimestamp:
+	case kafka.InvalidRecord: // but not InvalidTimestamp, which is about our clock and would meet any record
 		return fmt.Errorf("%w: %w", driver.ErrFormat, err)
 	case kafka.InvalidTopic:
 		return fmt.Errorf("%w: %w", driver.ErrInvalidDestination, err)

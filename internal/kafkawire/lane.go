@@ -248,7 +248,7 @@ func (l *lane) recover(err error, retries *backoff) bool {
 	if len(l.flights) > 0 {
 		head = *l.flights[0]
 	}
-	switch invalid := isAny(err, driver.ErrTooLarge, driver.ErrFormat); {
+	switch invalid := isAny(err, driver.ErrTooLarge, driver.ErrFormat, kafka.InvalidTimestamp); {
 	case invalid && !head.inDoubt && len(head.records) > 1:
 		// One bad record, or the size of the batch, must not fail the others.
 		l.limit = len(head.batch.b) / 2

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 
 	wire "github.com/polyjms/polyjms/internal/kafkawire"
@@ -87,13 +88,13 @@ func TestARefusedRecordSparesItsNeighbours(t *testing.T) {
 		case 25:
 			r.Key, wantErr = nil, driver.ErrFormat
 		case 26, 40:
-			r.Timestamp, wantErr = time.Now().Add(time.Hour).UnixMilli(), driver.ErrFormat
+			r.Timestamp, wantErr = time.Now().Add(time.Hour).UnixMilli(), kafka.InvalidTimestamp
 		default:
 			want = append(want, string(r.Value))
 		}
 		pending.Add(1)
 		producer.Produce(p, r, func(_ int64, err error) {
-			if !errors.Is(err, wantErr) || errors.Is(err, driver.ErrInDoubt) {
+			if !errors.Is(err, wantErr) || errors.Is(err, driver.ErrInDoubt) || errors.Is(err, driver.ErrFormat) != (r.Key == nil) {
 				t.Errorf("record %d: error %v, want %v", i, err, wantErr)
 			}
 			pending.Done()
