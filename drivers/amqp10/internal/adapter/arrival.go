@@ -1,6 +1,10 @@
 package adapter
 
-import "github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+import (
+	"slices"
+
+	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+)
 
 // An Arrival is a whole message, with its delivery id.
 type Arrival struct {
@@ -89,7 +93,9 @@ func (l *link) join(payload []byte, more bool) {
 	}
 	l.parts = append(l.parts, payload...)
 	if l.partial && !more {
-		l.lastJoined = len(l.parts)
+		if l.lastJoined = len(l.parts); cap(l.parts) > 2*len(l.parts) {
+			l.parts = slices.Clone(l.parts) // or else the message would keep all that alive
+		}
 	}
 	l.partial = more
 }

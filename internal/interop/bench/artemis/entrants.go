@@ -51,6 +51,6 @@ func entrants(brokerURL string, warmUp bool, run func([]bench.Entrant) error) er
 		{Name: "raw-unconfirmed", Stage: us.Stage, Jobs: map[bench.Job]bench.Func{bench.ConsumeAuto: raw.consume}},
 		{Name: "polyjms-unchecked", Stage: us.Stage, Jobs: map[bench.Job]bench.Func{bench.RequestReply: unchecked}},
 		{Name: "java", Stage: core.stage, Jobs: coreJobs},
-		{Name: "java-qpid", Stage: qpid.stage, Jobs: qpid.jobs(bench.MoveTx)}, // the same job over AMQP
+		{Name: "java-qpid", Stage: qpid.stage, Jobs: qpid.jobs(bench.MoveTx, bench.RequestReply)}, // where Core has a cheaper path in the broker
 	})
 }
