@@ -15,7 +15,7 @@ var artemis = broker{
 	name:  "artemis",
 	ports: []string{"amqp", "tls", "mtls"},
 	launch: func(ctx context.Context, n *node) error {
-		jvm, err := n.jvm(ctx, "768m",
+		jvm, err := n.jvm(ctx, "3g", // for the benchmark's backlog of a million
 			artifact{"org.apache.artemis", "artemis-jakarta-server", artemisVersion},
 			artifact{"org.apache.artemis", "artemis-amqp-protocol", artemisVersion})
 		if err != nil {
