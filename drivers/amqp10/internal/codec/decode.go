@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/internal/values"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -212,7 +213,7 @@ func isText(contentType string) bool {
 		return false
 	}
 	media, params, err := mime.ParseMediaType(contentType)
-	if charset := strings.ToLower(params["charset"]); err != nil || charset != "" && charset != "utf-8" && charset != "us-ascii" {
+	if err != nil || !values.IsUTF8(params["charset"]) {
 		return false
 	}
 	switch media {

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/internal/values"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -46,14 +47,6 @@ func fromJava(s string) string {
 
 func integer(v any) (int64, bool) {
 	switch v := v.(type) {
-	case int8:
-		return int64(v), true
-	case int16:
-		return int64(v), true
-	case int32:
-		return int64(v), true
-	case int64:
-		return v, true
 	case uint8:
 		return int64(v), true
 	case uint64:
@@ -61,24 +54,19 @@ func integer(v any) (int64, bool) {
 	case wire.Timestamp:
 		return int64(v), true
 	}
-	return 0, false
+	return values.Integer(v)
 }
 
 // propertyValue turns any value but null into one of the types that a property may have.
 func propertyValue(v any) any {
+	if plain, ok := values.Widen(v); ok {
+		return plain
+	}
 	switch t := v.(type) {
-	case bool, int8, int16, int32, int64, float32, float64:
-		return v
 	case string:
 		return valid(t)
 	case wire.Symbol:
 		return valid(string(t))
-	case uint8:
-		return int16(t)
-	case uint16:
-		return int32(t)
-	case uint32:
-		return int64(t)
 	case uint64:
 		if t > math.MaxInt64 {
 			return strconv.FormatUint(t, 10)

@@ -162,17 +162,12 @@ func jmsHeader(name string) bool {
 
 // property converts the value of a header to a JMS property type, or to nil.
 func property(v any) any {
+	if plain, ok := values.Widen(v); ok || v == nil {
+		return plain
+	}
 	switch v := v.(type) {
-	case nil, bool, int8, int16, int32, int64, float32, float64:
-		return v
 	case string:
 		return valid(v)
-	case uint8:
-		return int16(v)
-	case uint16:
-		return int32(v)
-	case uint32:
-		return int64(v)
 	case time.Time:
 		return v.UnixMilli()
 	case amqp.Decimal:
@@ -217,20 +212,12 @@ func plainText(contentType string) bool {
 		return false
 	}
 	_, params, _ := mime.ParseMediaType(contentType)
-	return utf8Name(params["charset"])
+	return values.IsUTF8(params["charset"])
 }
 
 // unencoded allows for the many programs that put a charset in content-encoding.
 func unencoded(d *amqp.Delivery) bool {
-	return utf8Name(d.ContentEncoding) || d.ContentEncoding == "identity"
-}
-
-func utf8Name(charset string) bool {
-	switch strings.ToLower(charset) {
-	case "", "utf-8", "utf8", "us-ascii":
-		return true
-	}
-	return false
+	return values.IsUTF8(d.ContentEncoding) || d.ContentEncoding == "identity"
 }
 
 func valid(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
@@ -241,18 +228,10 @@ func text(h amqp.Table, name string) string {
 }
 
 func integer(h amqp.Table, name string) (int64, bool) {
-	switch v := property(h[name]).(type) {
-	case int8:
-		return int64(v), true
-	case int16:
-		return int64(v), true
-	case int32:
-		return int64(v), true
-	case int64:
-		return v, true
-	case string:
-		n, err := strconv.ParseInt(v, 10, 64)
+	v := property(h[name])
+	if digits, ok := v.(string); ok {
+		n, err := strconv.ParseInt(digits, 10, 64)
 		return n, err == nil
 	}
-	return 0, false
+	return values.Integer(v)
 }
