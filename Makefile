@@ -8,13 +8,18 @@ FUZZRUNS = 100000
 
 # Extra flags for "make bench", as in: make bench BENCHFLAGS='-backend rabbitmq -size 1024'
 BENCHFLAGS =
+BENCHFILE = bench.jsonl
 
 MODULES = . internal/interop
 
 LINT_VERSION = v2.15.0
-LINT_DIR = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/polyjms/golangci-lint-$(LINT_VERSION)
+APIDIFF_VERSION = v0.0.0-20261121134650-e1094eeca1b5
+VULN_VERSION = v1.10.0
+TOOLS = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/polyjms
+LINT_DIR = $(TOOLS)/golangci-lint-$(LINT_VERSION)
+APIDIFF_DIR = $(TOOLS)/apidiff-$(APIDIFF_VERSION)
 
-.PHONY: build test bench fuzz vet lint clean
+.PHONY: build test bench bench-scale bench-docs fuzz vet lint api api-baseline vuln clean
 
 ## build: put jmsctl and devbroker in bin/
 build:
@@ -29,7 +34,15 @@ test:
 bench:
 	go build -o bin/ ./cmd/devbroker
 	go build -C internal/interop -o ../../bin/ ./bench
-	BROKERS='$(or $(BROKERS),artemis rabbitmq kafka)' .ci/with-brokers bin/bench -o bench.jsonl $(BENCHFLAGS)
+	BROKERS='$(or $(BROKERS),artemis rabbitmq kafka)' .ci/with-brokers bin/bench -o $(BENCHFILE) $(BENCHFLAGS)
+
+## bench-scale: measure large backlogs and many consumers, and write bench-scale.jsonl
+bench-scale:
+	$(MAKE) bench BENCHFILE=bench-scale.jsonl BENCHFLAGS='-scale -rounds 1 $(BENCHFLAGS)'
+
+## bench-docs: put the results of bench and bench-scale into docs/performance.md
+bench-docs: bench.jsonl bench-scale.jsonl
+	cat $^ | go run -C internal/interop ./bench/publish ../../docs
 
 ## fuzz: run each fuzz test under the coverage-guided fuzzer
 fuzz:
@@ -43,6 +56,16 @@ vet:
 lint:
 	test -x '$(LINT_DIR)/golangci-lint' || GOBIN='$(LINT_DIR)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	for m in $(MODULES); do (cd $$m && '$(LINT_DIR)/golangci-lint' run --allow-serial-runners ./...) || exit; done
+
+## api: fail if the public API differs from the baseline
+## api-baseline: add compatible changes to the baseline
+api api-baseline:
+	test -x '$(APIDIFF_DIR)/apidiff' || GOBIN='$(APIDIFF_DIR)' go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	.ci/api '$(APIDIFF_DIR)/apidiff' $(if $(filter api,$@),check,write)
+
+## vuln: look for known vulnerabilities; this needs the Go vulnerability database
+vuln:
+	go run golang.org/x/vuln/cmd/govulncheck@$(VULN_VERSION) $(VULNFLAGS) ./...
 
 ## clean: remove bin/
 clean:
