@@ -65,6 +65,9 @@ func (s *Session) enlist(ctx context.Context, o *outgoing) error {
 //   - [ErrInDoubt]: the connection or ctx ended while the broker had the commit.
 //     If it did not take effect, the received messages come again.
 //
+// Where [Conn.Info] declares tx.atomic or restart.atomic, as on RabbitMQ, a commit
+// in doubt may also have taken effect in part: see the driver's documentation.
+//
 // On a session that is not transacted, or from a send callback with its own
 // context, it gives [ErrIllegalState] and changes nothing.
 func (s *Session) Commit(ctx context.Context) error {

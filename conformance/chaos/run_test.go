@@ -66,6 +66,10 @@ func TestBrokers(t *testing.T) {
 			b := conformance.Backend{URL: brokertest.URL(t, name) + query}
 			t.Parallel()
 			o := chaos.Options{Messages: 2000, Cuts: 10, Seed: 1, Heartbeat: 500 * time.Millisecond}
+			if name == "rabbitmq" { // which promises to lose nothing in a crash only with this option
+				passes(t, b, o)
+				b.URL += "?commit=confirmed"
+			}
 			if brokertest.CanCrashInCommit(name) {
 				b.Restart, o.Crashes = func(ctx context.Context) error { return brokertest.Crash(ctx, name) }, 1
 			}

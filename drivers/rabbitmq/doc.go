@@ -16,9 +16,10 @@
 // # Guarantees
 //
 // A send succeeds when the broker has confirmed the message and routed it. A
-// commit is all or nothing if the client or the network fails, but not if the
-// broker crashes. The page docs/rabbitmq.md has the details, with the topology,
-// the permissions and the wire mapping.
+// commit is all or nothing if the client or the network fails. A crash of the broker
+// can apply its acknowledgements and lose its sends; [Config.ConfirmedCommit] repeats
+// work instead. The page docs/rabbitmq.md has the details, with the topology, the
+// permissions and the wire mapping.
 //
 // # Errors
 //
