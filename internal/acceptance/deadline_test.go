@@ -108,7 +108,7 @@ func (r *rig) everyCall(conn *jms.Conn, u string, way jms.DialOption) [][]call {
 	temporary := must(conn.NewTemporaryQueue(r.ctx))(r)
 	tx, _, _ := r.holding(conn, jms.Transacted, 1)
 	r.ok(tx.Send(r.ctx, queue, large()))
-	individual, consumer, held := r.holding(conn, jms.IndividualAck, 3)
+	individual, consumer, held := r.holding(conn, jms.IndividualAck, 5)
 	request := &jms.Message{ReplyTo: queue}
 	handle := func(context.Context, *jms.Session, *jms.Message) error { return nil }
 
@@ -138,6 +138,7 @@ func (r *rig) everyCall(conn *jms.Conn, u string, way jms.DialOption) [][]call {
 		{"Session.Commit", tx.Commit},
 		{"Producer.Send", func(ctx context.Context) error { return producer.Send(ctx, large()) }},
 		{"Consumer.TryReceive", func(ctx context.Context) error { return errorOf(idle.TryReceive(ctx)) }},
+		{"Session.Ack", func(ctx context.Context) error { return individual.Ack(ctx, held[3:]...) }},
 		{"Message.Ack", held[0].Ack},
 		{"Message.Reject", func(ctx context.Context) error { return held[1].Reject(ctx, errors.New("bad")) }},
 		{"Message.Retry", func(ctx context.Context) error { return held[2].Retry(ctx, time.Hour) }},
