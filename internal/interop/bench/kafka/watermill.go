@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"time"
 
 	wkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -41,6 +42,9 @@ func (addr watermill) consume(lazy bool) bench.Func {
 	return func(ctx context.Context, r *bench.Round) (err error) {
 		config := saramaConfig(r)
 		config.Consumer.Offsets.AutoCommit.Enable = lazy
+		if !lazy { // Each commit waits behind a fetch on the same socket.
+			config.Consumer.MaxWaitTime = time.Millisecond
+		}
 		s, err := wkafka.NewSubscriber(wkafka.SubscriberConfig{
 			Brokers: []string{string(addr)}, Unmarshaler: wkafka.DefaultMarshaler{}, OverwriteSaramaConfig: config, ConsumerGroup: groupOf(r.Queue),
 		}, nil)

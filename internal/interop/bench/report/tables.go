@@ -46,7 +46,6 @@ func Tables(rows []Row) string {
 	}
 	b.WriteString("### mem\n\n")
 	x.mem(&b)
-	b.WriteString("### Backlogs and consumers\n\n")
 	x.scale(&b)
 	return b.String()
 }
@@ -120,9 +119,14 @@ func (x index) scale(b *strings.Builder) {
 			}
 			cells = append(cells, cell)
 		}
-		rows = append(rows, cells)
+		if strings.Join(cells, "") != t.title {
+			rows = append(rows, cells)
+		}
 	}
-	table(b, head, rows)
+	if len(rows) > 0 {
+		b.WriteString("### Backlogs and consumers\n\n")
+		table(b, head, rows)
+	}
 }
 
 func figure(s Spread, decimals int) string {
