@@ -114,10 +114,17 @@ func (m *Message) withSession(ctx context.Context, f func(*Session, *held) error
 }
 
 func (m *Message) checkIndividual() error {
-	if mode := m.held.feed.reader.session.mode; mode != IndividualAck {
-		return fmt.Errorf("%w: it needs an IndividualAck session, and this one is %s", ErrIllegalState, mode)
+	if err := m.held.feed.reader.session.checkIndividual(); err != nil {
+		return err
 	}
 	return m.checkInHand()
+}
+
+func (s *Session) checkIndividual() error {
+	if s.mode != IndividualAck {
+		return fmt.Errorf("%w: it needs an IndividualAck session, and this one is %s", ErrIllegalState, s.mode)
+	}
+	return nil
 }
 
 // checkInHand fails unless m is the application's present copy of its delivery.

@@ -31,11 +31,11 @@ func (s *Session) Ack(ctx context.Context, messages ...*Message) error {
 
 // inHand returns the deliveries of those messages that are not lost. It needs s.mu.
 func (s *Session) inHand(messages []*Message) ([]*held, error) {
-	switch {
-	case s.closed:
+	if s.closed {
 		return nil, fmt.Errorf("the session is %w", ErrClosed)
-	case s.mode != IndividualAck:
-		return nil, fmt.Errorf("%w: it needs an IndividualAck session, and this one is %s", ErrIllegalState, s.mode)
+	}
+	if err := s.checkIndividual(); err != nil {
+		return nil, err
 	}
 	s.liveLine()
 	list, seen := make([]*held, 0, len(messages)), make(map[*held]bool, len(messages))

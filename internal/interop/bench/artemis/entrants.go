@@ -11,9 +11,6 @@ import (
 	"github.com/polyjms/polyjms/internal/interop/java/peer"
 )
 
-// fetchAhead returns how many messages of a size a consumer may fetch ahead.
-func fetchAhead(size int) int { return max(1, min(1000, 16<<20/size)) }
-
 // Entrants calls run with the entrants for the broker at url, polyjms first.
 func Entrants(_ context.Context, url string, run func([]bench.Entrant) error) error {
 	return entrants(url, true, run)

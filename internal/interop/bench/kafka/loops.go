@@ -21,9 +21,6 @@ const (
 	unbounded = 10_000
 )
 
-// ahead is how many messages a consumer keeps ready.
-func ahead(r *bench.Round) int { return max(1, min(1000, (16<<20)/r.Size)) }
-
 // receiveAll times a consumer that commits after every so many messages. If that is one,
 // it waits for each commit. Otherwise it never waits, as polyjms does not: one commit is
 // under way, and the next takes the latest offset. It commits the rest after the clock has stopped.

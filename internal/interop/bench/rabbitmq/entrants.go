@@ -33,9 +33,6 @@ func Entrants(_ context.Context, url string, run func([]bench.Entrant) error) er
 	})
 }
 
-// prefetch gives how many messages of a size a rival fetches ahead.
-func prefetch(size int) int { return max(1, min(1000, (16<<20)/size)) }
-
 func (address raw) create(ctx context.Context, name string) error {
 	return address.channel(ctx, func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclare(name, true, false, false, false, amqp.Table{"x-queue-type": "classic"})
