@@ -90,8 +90,8 @@ func (ch *channel) writeTransfer(begin func([]byte) []byte, tail []byte) {
 		return
 	}
 	ch.released++
-	ch.c.out.own = begin(ch.c.out.own)
-	ch.c.out.lend(tail)
+	ch.c.out.Bytes = begin(ch.c.out.Bytes)
+	ch.c.out.Lend(tail)
 }
 
 // setPeerWindow releases the held frames that now fit.
@@ -109,7 +109,7 @@ func (ch *channel) setPeerWindow(next, size uint32) {
 			}
 			ch.released++
 		}
-		ch.c.out.own, ch.held = append(ch.c.out.own, frame...), ch.held[len(frame):]
+		ch.c.out.Bytes, ch.held = append(ch.c.out.Bytes, frame...), ch.held[len(frame):]
 	}
 	if len(ch.held) == 0 {
 		ch.held = nil

@@ -14,6 +14,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/internal/sendbuf"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -80,12 +81,12 @@ type Conn struct {
 	named                  map[string]*link // the live links whose names their users chose
 	linkCount              uint64
 	sessions, channelLimit int
-	unframed               []byte // what go-amqp has written of its next frame
-	out                    batch  // frames for the socket
-	writing                int    // bytes on their way into the socket
-	awake                  bool   // the writer will look at out without being woken
-	unanswered             int    // messages with no outcome yet
-	room                   signal // the backlog has shrunk, or a session's window has opened
+	unframed               []byte         // what go-amqp has written of its next frame
+	out                    sendbuf.Buffer // frames for the socket
+	writing                int            // bytes on their way into the socket
+	awake                  bool           // the writer will look at out without being woken
+	unanswered             int            // messages with no outcome yet
+	room                   signal         // the backlog has shrunk, or a session's window has opened
 }
 
 // Open runs the handshake on socket, which belongs to the connection from then

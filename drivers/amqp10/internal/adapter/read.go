@@ -80,7 +80,7 @@ func (c *Conn) readNext() (err error) {
 	}
 	c.mu.Lock()
 	err = c.incoming(raw)
-	if c.prompt && len(raw) > wire.HeaderSize && r.from.Buffered() == 0 && c.out.size() == 0 {
+	if c.prompt && len(raw) > wire.HeaderSize && r.from.Buffered() == 0 && c.out.Len() == 0 {
 		c.write(wire.Frame{})
 	}
 	answered := c.answered

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/internal/sendbuf"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 )
 
 func (c *Conn) writeLoop() {
-	var leaving batch
+	var leaving sendbuf.Buffer
 	to := cmp.Or[io.Writer](c.options.Writer, c.socket)
 	for {
 		select {
@@ -30,15 +31,16 @@ func (c *Conn) writeLoop() {
 			return
 		}
 		c.mu.Lock()
-		for c.out.size() > 0 && c.err == nil {
+		for c.out.Len() > 0 && c.err == nil {
 			c.gather()
 			leaving, c.out = c.out, leaving
-			c.writing = leaving.size()
+			c.writing = leaving.Len()
 			c.mu.Unlock()
-			if err := leaving.flush(to); err != nil {
+			if err := leaving.Send(to); err != nil {
 				c.writeFailed(err)
 				return
 			}
+			leaving.Reset(4 * backlogLimit)
 			c.mu.Lock()
 			if c.backlog() >= backlogLimit {
 				c.room.fire()
@@ -53,8 +55,8 @@ func (c *Conn) writeLoop() {
 // gather lets other goroutines run for as long as that adds to the batch. It
 // never sleeps, and does nothing for a message that is the only one under way.
 func (c *Conn) gather() {
-	for before := 0; c.unanswered > 1 && before < c.out.size() && c.out.size() < gatherSize; {
-		before = c.out.size()
+	for before := 0; c.unanswered > 1 && before < c.out.Len() && c.out.Len() < gatherSize; {
+		before = c.out.Len()
 		c.mu.Unlock()
 		runtime.Gosched()
 		c.mu.Lock()
@@ -70,12 +72,12 @@ func (c *Conn) writeFailed(err error) {
 	}
 }
 
-func (c *Conn) backlog() int { return c.out.size() + c.writing }
+func (c *Conn) backlog() int { return c.out.Len() + c.writing }
 
 // write queues a frame for the socket.
 func (c *Conn) write(f wire.Frame) {
 	if !c.closing && c.err == nil {
-		c.out.own = wire.AppendFrame(c.out.own, f)
+		c.out.Bytes = wire.AppendFrame(c.out.Bytes, f)
 		c.wakeWriter()
 	}
 }
@@ -98,7 +100,7 @@ func (c *Conn) take(b []byte) (int, error) {
 	}
 	for c.err == nil && len(rest) >= wire.HeaderSize {
 		if bytes.HasPrefix(rest, []byte("AMQP")) {
-			c.out.own = append(c.out.own, rest[:wire.HeaderSize]...)
+			c.out.Bytes = append(c.out.Bytes, rest[:wire.HeaderSize]...)
 			c.wakeWriter()
 			rest = rest[wire.HeaderSize:]
 			continue

@@ -11,6 +11,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/polyjms/polyjms/internal/sendbuf"
 )
 
 // Backlog is the number of unsent bytes at which [Socket.Wait] begins to wait.
@@ -41,7 +43,7 @@ type Socket struct {
 	stopped chan struct{} // closed when the writer has returned
 
 	mu       sync.Mutex // guards the fields below
-	pending  Buffer
+	pending  sendbuf.Buffer
 	spare    []byte        // the buffer of the last write
 	writing  bool          // whether a write is under way
 	alarm    *time.Timer   // wakes the writer for gathered bytes
@@ -101,7 +103,7 @@ func (s *Socket) SetReadDeadline(t time.Time) error {
 
 // Write is [Socket.Append] of p, to leave [Now].
 func (s *Socket) Write(p []byte) (int, error) {
-	err := s.Append(Now, func(b *Buffer) error {
+	err := s.Append(Now, func(b *sendbuf.Buffer) error {
 		b.Bytes = append(b.Bytes, p...)
 		return nil
 	})
@@ -113,7 +115,7 @@ func (s *Socket) Write(p []byte) (int, error) {
 
 // Append queues what add appends to its argument, unless add fails. It does so
 // however much is queued already: see [Socket.Wait].
-func (s *Socket) Append(urgency Urgency, add func(*Buffer) error) error {
+func (s *Socket) Append(urgency Urgency, add func(*sendbuf.Buffer) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil {
@@ -124,7 +126,7 @@ func (s *Socket) Append(urgency Urgency, add func(*Buffer) error) error {
 		s.pending = before
 		return err
 	}
-	switch size := s.pending.size(); {
+	switch size := s.pending.Len(); {
 	case s.writing, urgency == Later && size < gatherBytes: // whoever writes looks again
 		return nil
 	case urgency == Gathered && size < gatherBytes:
@@ -133,10 +135,10 @@ func (s *Socket) Append(urgency Urgency, add func(*Buffer) error) error {
 			s.alarm.Reset(gatherTime)
 		}
 		return nil
-	case urgency != Soon && s.direct != nil && s.pending.lent == 0:
-		s.write(func(b Buffer) []byte { return b.Bytes[s.direct(b.Bytes):] })
+	case urgency != Soon && s.direct != nil && size == len(s.pending.Bytes):
+		s.write(func(b sendbuf.Buffer) []byte { return b.Bytes[s.direct(b.Bytes):] })
 	}
-	if s.pending.size() > 0 {
+	if s.pending.Len() > 0 {
 		s.rouse()
 	}
 	return nil
@@ -151,9 +153,9 @@ func (s *Socket) rouse() {
 
 // write gives all that is pending to out, and queues again what that returns.
 // It needs s.mu, and releases it meanwhile.
-func (s *Socket) write(out func(Buffer) []byte) {
+func (s *Socket) write(out func(sendbuf.Buffer) []byte) {
 	batch := s.pending
-	s.pending, s.spare, s.writing = Buffer{Bytes: s.spare[:0]}, nil, true
+	s.pending, s.spare, s.writing = sendbuf.Buffer{Bytes: s.spare[:0]}, nil, true
 	if s.armed {
 		s.armed = false
 		s.alarm.Stop()
@@ -167,7 +169,7 @@ func (s *Socket) write(out func(Buffer) []byte) {
 	s.mu.Lock()
 	s.writing = false
 	if len(unsent) > 0 && s.err == nil {
-		s.pending.prepend(unsent)
+		s.pending.Prepend(unsent)
 	}
 	if cap(batch.Bytes) <= 2*Backlog { // do not keep the space of one huge message
 		s.spare = batch.Bytes
@@ -179,7 +181,7 @@ func (s *Socket) write(out func(Buffer) []byte) {
 func (s *Socket) Wait(ctx context.Context) error {
 	for {
 		s.mu.Lock()
-		if err := s.err; err != nil || s.pending.size() < Backlog {
+		if err := s.err; err != nil || s.pending.Len() < Backlog {
 			s.mu.Unlock()
 			return err
 		}
@@ -222,7 +224,7 @@ func (s *Socket) Fail(err error) {
 
 // end is called once, with mu held.
 func (s *Socket) end(err error) {
-	s.err, s.pending = err, Buffer{}
+	s.err, s.pending = err, sendbuf.Buffer{}
 	close(s.closed)
 	raw := s.conn
 	if secured, ok := raw.(interface{ NetConn() net.Conn }); ok {
@@ -233,8 +235,8 @@ func (s *Socket) end(err error) {
 
 func (s *Socket) send() {
 	defer close(s.stopped)
-	out := func(b Buffer) []byte {
-		if err := b.writeTo(s.conn); err != nil {
+	out := func(b sendbuf.Buffer) []byte {
+		if err := b.Send(s.conn); err != nil {
 			s.Fail(err)
 		}
 		return nil
@@ -246,7 +248,7 @@ func (s *Socket) send() {
 			return
 		}
 		s.mu.Lock()
-		for s.pending.size() > 0 && !s.writing {
+		for s.pending.Len() > 0 && !s.writing {
 			s.write(out)
 		}
 		s.mu.Unlock()

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/polyjms/polyjms/internal/sendbuf"
 )
 
 // over runs f with a socket whose peer reads only when f does.
@@ -49,7 +51,7 @@ func TestGatheredBytesLeaveWhenThereAreEnoughOrInTime(t *testing.T) {
 		for size, wait := range map[int]time.Duration{10: gatherTime, gatherBytes / 2: 0} {
 			start := time.Now()
 			for range 2 {
-				_ = s.Append(Gathered, func(b *Buffer) error {
+				_ = s.Append(Gathered, func(b *sendbuf.Buffer) error {
 					b.Bytes = append(b.Bytes, make([]byte, size)...)
 					return nil
 				})
@@ -98,8 +100,8 @@ func TestWritesToAPeerThatReadsLateKeepTheirOrder(t *testing.T) {
 	for part := range slices.Chunk(sent, 12<<20) {
 		third := len(part) / 3
 		_, _ = s.Write(part[:2*third])
-		_ = s.Append(Now, func(b *Buffer) error {
-			b.Lend(len(b.Bytes), part[2*third:len(part)-1])
+		_ = s.Append(Now, func(b *sendbuf.Buffer) error {
+			b.Lend(part[2*third : len(part)-1])
 			b.Bytes = append(b.Bytes, part[len(part)-1])
 			return nil
 		})

@@ -6,24 +6,20 @@ import (
 	"math"
 	"slices"
 
-	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/socket"
+	"github.com/polyjms/polyjms/internal/sendbuf"
 )
 
-// lendSize is the size from which a body is sent from where it lies.
-const lendSize = 16 << 10
-
-// An encoder appends frames of one channel to buf. After a failure, buf is of no use.
+// An encoder appends frames of one channel to its buffer. After a failure, that is of no use.
 type encoder struct {
-	buf     []byte
-	out     *socket.Buffer // whose bytes buf becomes
+	sendbuf.Buffer
 	channel uint16
 	err     error
 }
 
-func (e *encoder) uint8(v uint8)   { e.buf = append(e.buf, v) }
-func (e *encoder) uint16(v uint16) { e.buf = binary.BigEndian.AppendUint16(e.buf, v) }
-func (e *encoder) uint32(v uint32) { e.buf = binary.BigEndian.AppendUint32(e.buf, v) }
-func (e *encoder) uint64(v uint64) { e.buf = binary.BigEndian.AppendUint64(e.buf, v) }
+func (e *encoder) uint8(v uint8)   { e.Bytes = append(e.Bytes, v) }
+func (e *encoder) uint16(v uint16) { e.Bytes = binary.BigEndian.AppendUint16(e.Bytes, v) }
+func (e *encoder) uint32(v uint32) { e.Bytes = binary.BigEndian.AppendUint32(e.Bytes, v) }
+func (e *encoder) uint64(v uint64) { e.Bytes = binary.BigEndian.AppendUint64(e.Bytes, v) }
 
 func bit(set bool) uint8 {
 	if set {
@@ -36,17 +32,17 @@ func (e *encoder) short(s string) {
 	if len(s) > math.MaxUint8 {
 		e.err = fmt.Errorf("%.40q is too long for an AMQP short string", s)
 	}
-	e.buf = append(append(e.buf, byte(len(s))), s...)
+	e.Bytes = append(append(e.Bytes, byte(len(s))), s...)
 }
 
 // beginSized leaves room for the size of what follows, which endSized fills in.
 func (e *encoder) beginSized() (start int) {
 	e.uint32(0)
-	return len(e.buf)
+	return len(e.Bytes)
 }
 
 func (e *encoder) endSized(start int) {
-	binary.BigEndian.PutUint32(e.buf[start-4:], uint32(len(e.buf)-start))
+	binary.BigEndian.PutUint32(e.Bytes[start-4:], uint32(len(e.Bytes)-start))
 }
 
 func (e *encoder) beginFrame(kind byte) (start int) {
@@ -90,12 +86,8 @@ func (e *encoder) publish(exchange, key string, mandatory bool, p *Publishing, f
 	}
 	for part := range slices.Chunk(p.Body, most) {
 		start := e.beginFrame(bodyFrame)
-		binary.BigEndian.PutUint32(e.buf[start-4:], uint32(len(part)))
-		if len(part) < lendSize {
-			e.buf = append(e.buf, part...)
-		} else {
-			e.out.Lend(len(e.buf), part)
-		}
+		binary.BigEndian.PutUint32(e.Bytes[start-4:], uint32(len(part)))
+		e.Lend(part)
 		e.uint8(frameEnd)
 	}
 }
@@ -105,7 +97,7 @@ func (e *encoder) contentHeader(p *Publishing) {
 	e.uint16(basicClass)
 	e.uint16(0) // weight
 	e.uint64(uint64(len(p.Body)))
-	flagsAt, flags := len(e.buf), uint16(0)
+	flagsAt, flags := len(e.Bytes), uint16(0)
 	e.uint16(0)
 	has := func(flag uint16, present bool) bool {
 		flags |= flag * uint16(bit(present))
@@ -134,7 +126,7 @@ func (e *encoder) contentHeader(p *Publishing) {
 		e.uint64(uint64(p.Timestamp))
 	}
 	text(hasType, p.Type)
-	binary.BigEndian.PutUint16(e.buf[flagsAt:], flags)
+	binary.BigEndian.PutUint16(e.Bytes[flagsAt:], flags)
 	e.endFrame(start)
 }
 
@@ -150,9 +142,9 @@ func (e *encoder) table(t Table) {
 func (e *encoder) field(v any) {
 	switch v := v.(type) {
 	case bool:
-		e.buf = append(e.buf, 't', bit(v))
+		e.Bytes = append(e.Bytes, 't', bit(v))
 	case int8:
-		e.buf = append(e.buf, 'b', byte(v))
+		e.Bytes = append(e.Bytes, 'b', byte(v))
 	case int16:
 		e.uint8('s')
 		e.uint16(uint16(v))
@@ -171,7 +163,7 @@ func (e *encoder) field(v any) {
 	case string:
 		e.uint8('S')
 		e.uint32(uint32(len(v)))
-		e.buf = append(e.buf, v...)
+		e.Bytes = append(e.Bytes, v...)
 	case Table:
 		e.uint8('F')
 		e.table(v)

@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/socket"
+	"github.com/polyjms/polyjms/internal/sendbuf"
 )
 
 var errOverrun = errors.New("the broker sent more messages than a consumer's prefetch allows")
@@ -133,14 +134,14 @@ func (t *Tap) noteCommit() {
 }
 
 func (t *Tap) write(urgency socket.Urgency, frames func(encoder) encoder) error {
-	return t.socket.Append(urgency, func(b *socket.Buffer) error {
+	return t.socket.Append(urgency, func(b *sendbuf.Buffer) error {
 		// Asked under the socket's lock, so no frame follows the channel's last:
 		// its number may go to another.
 		if t.Ended() {
 			return amqp.ErrClosed
 		}
-		e := frames(encoder{buf: b.Bytes, out: b, channel: t.channel})
-		b.Bytes = e.buf
+		e := frames(encoder{Buffer: *b, channel: t.channel})
+		*b = e.Buffer
 		return e.err
 	})
 }

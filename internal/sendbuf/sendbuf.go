@@ -1,0 +1,70 @@
+// Package sendbuf gathers frames for one write to a socket, without copying large bodies.
+package sendbuf
+
+import (
+	"io"
+	"net"
+	"slices"
+)
+
+// minLoan is from what length on a copy costs more than another part in a write.
+const minLoan = 16 << 10
+
+// A Buffer holds bytes to send: its own, and long runs that are written from where they lie.
+type Buffer struct {
+	Bytes []byte // to be appended to
+
+	loans []loan
+	lent  int // bytes in loans
+}
+
+type loan struct {
+	at   int // its place in Bytes
+	data []byte
+}
+
+// Lend appends data, which nobody may change afterwards.
+func (b *Buffer) Lend(data []byte) {
+	if len(data) < minLoan {
+		b.Bytes = append(b.Bytes, data...)
+		return
+	}
+	b.loans = append(b.loans, loan{len(b.Bytes), data})
+	b.lent += len(data)
+}
+
+// Prepend puts p before all that b holds.
+func (b *Buffer) Prepend(p []byte) {
+	b.Bytes = slices.Insert(b.Bytes, 0, p...)
+	for i := range b.loans {
+		b.loans[i].at += len(p)
+	}
+}
+
+// Len returns the number of bytes to send. It exceeds len(b.Bytes) if any are lent.
+func (b *Buffer) Len() int { return len(b.Bytes) + b.lent }
+
+// Send writes all that b holds, in one system call if w is a TCP connection with room.
+func (b *Buffer) Send(w io.Writer) error {
+	if b.lent == 0 {
+		_, err := w.Write(b.Bytes)
+		return err
+	}
+	parts, from := make(net.Buffers, 0, 2*len(b.loans)+1), 0
+	for _, l := range b.loans {
+		parts, from = append(parts, b.Bytes[from:l.at], l.data), l.at
+	}
+	if from < len(b.Bytes) {
+		parts = append(parts, b.Bytes[from:])
+	}
+	_, err := parts.WriteTo(w)
+	return err
+}
+
+// Reset empties b. It keeps the space for other bytes, unless that is over limit.
+func (b *Buffer) Reset(limit int) {
+	if cap(b.Bytes) > limit {
+		b.Bytes = nil
+	}
+	*b = Buffer{Bytes: b.Bytes[:0]}
+}
