@@ -87,14 +87,10 @@ func (dial Dial) consumer(ctx context.Context, mode jms.AckMode, queue string, f
 
 // repeat calls op n times, and samples its latency.
 func (r *Round) repeat(n int, op func() error) error {
-	for range n {
-		start := r.begin()
-		if err := op(); err != nil {
-			return err
-		}
-		r.end(start)
-	}
-	return nil
+	return Repeat(n, func() error {
+		defer r.end(r.begin())
+		return op()
+	})
 }
 
 func (r *Round) check(m *jms.Message, err error) error {

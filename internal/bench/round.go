@@ -120,6 +120,16 @@ func (r *Round) Time(work func(n int) error) error {
 	return work(r.Tail)
 }
 
+// Repeat calls op n times, or until it fails.
+func Repeat(n int, op func() error) error {
+	for range n {
+		if err := op(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Report takes the place of Time for a client in another process.
 func (r *Round) Report(c Cost) { r.cost = &c }
 

@@ -68,15 +68,6 @@ func (g goAMQP) receiver(ctx context.Context, r *bench.Round, f func(*amqp.Sessi
 	})
 }
 
-func repeat(n int, op func() error) error {
-	for range n {
-		if err := op(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func accepted(ctx context.Context, receipt *amqp.SendReceipt) error {
 	state, err := receipt.Wait(ctx)
 	if _, ok := state.(*amqp.StateAccepted); err == nil && !ok {
@@ -88,7 +79,7 @@ func accepted(ctx context.Context, receipt *amqp.SendReceipt) error {
 func (g goAMQP) sendSync(ctx context.Context, r *bench.Round) error {
 	m := &amqp.Message{Header: durable, Data: make([][]byte, 1)}
 	return g.sender(ctx, r, func(to *amqp.Sender, n int) error {
-		return repeat(n, func() error {
+		return bench.Repeat(n, func() error {
 			m.Data[0] = r.Next()
 			return to.Send(ctx, m, nil)
 		})
@@ -117,7 +108,7 @@ func (g goAMQP) sendPipelined(ctx context.Context, r *bench.Round) error {
 func (g goAMQP) sendTransient(ctx context.Context, r *bench.Round) error {
 	m := &amqp.Message{Data: make([][]byte, 1)}
 	return g.sender(ctx, r, func(to *amqp.Sender, n int) error {
-		return repeat(n, func() error {
+		return bench.Repeat(n, func() error {
 			m.Data[0] = r.Next()
 			if n--; n > 0 {
 				return to.Send(ctx, m, settled)
@@ -131,7 +122,7 @@ func (g goAMQP) sendTransient(ctx context.Context, r *bench.Round) error {
 func (g goAMQP) consume(ctx context.Context, r *bench.Round) error {
 	return g.receiver(ctx, r, func(_ *amqp.Session, from *amqp.Receiver) error {
 		return r.Time(func(n int) error {
-			return repeat(n, func() error {
+			return bench.Repeat(n, func() error {
 				m, err := from.Receive(ctx, nil)
 				if err != nil {
 					return err
@@ -153,7 +144,7 @@ func (g goAMQP) consumeConfirmed(ctx context.Context, r *bench.Round) error {
 		}
 		probe := amqp.NewMessage(nil)
 		return r.Time(func(n int) error {
-			return repeat(n, func() error {
+			return bench.Repeat(n, func() error {
 				m, err := from.Receive(ctx, nil)
 				if err != nil {
 					return err
@@ -188,9 +179,9 @@ func (g goAMQP) requestReply(ctx context.Context, r *bench.Round) error {
 			var id uint64
 			return r.Time(func(n int) error {
 				group, ctx := errgroup.WithContext(ctx)
-				group.Go(func() error { return repeat(n, func() error { return respond(ctx, requests, back) }) })
+				group.Go(func() error { return bench.Repeat(n, func() error { return respond(ctx, requests, back) }) })
 				group.Go(func() error {
-					return repeat(n, func() error {
+					return bench.Repeat(n, func() error {
 						id++
 						request.Properties.MessageID, request.Data[0] = id, r.Next()
 						if err := to.Send(ctx, request, settled); err != nil {

@@ -129,7 +129,7 @@ func (addr franz) moveTx(ctx context.Context, r *bench.Round) error {
 		}
 		return err
 	}
-	return r.Time(func(n int) error { return repeat(n/bench.TxSize, move) })
+	return r.Time(func(n int) error { return bench.Repeat(n/bench.TxSize, move) })
 }
 
 // requestReply reads the replies without a group. The round checks that each is new.

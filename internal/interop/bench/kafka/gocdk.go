@@ -40,7 +40,7 @@ func (addr goCDK) consume(ctx context.Context, r *bench.Round) error {
 		return err
 	}
 	return errors.Join(r.Time(func(n int) error {
-		return repeat(n, func() error {
+		return bench.Repeat(n, func() error {
 			m, err := s.Receive(ctx)
 			if err != nil {
 				return err

@@ -38,7 +38,7 @@ func receiveAll[M any](r *bench.Round, every int, next func() (M, []byte, error)
 	var last M
 	count := 0
 	err := r.Time(func(n int) error {
-		return repeat(n, func() error {
+		return bench.Repeat(n, func() error {
 			m, body, err := next()
 			if err == nil {
 				err = r.Got(body)
@@ -69,7 +69,7 @@ func converse(ctx context.Context, r *bench.Round, request, respond func(context
 	return r.Time(func(n int) error {
 		g, ctx := errgroup.WithContext(ctx)
 		for _, step := range []func(context.Context) error{request, respond} {
-			g.Go(func() error { return repeat(n, func() error { return step(ctx) }) })
+			g.Go(func() error { return bench.Repeat(n, func() error { return step(ctx) }) })
 		}
 		return g.Wait()
 	})
@@ -80,17 +80,8 @@ func sendAll(r *bench.Round, senders int, send func(body []byte) error) error {
 	return r.Time(func(n int) error {
 		var g errgroup.Group
 		for i := range senders {
-			g.Go(func() error { return repeat((n+i)/senders, func() error { return send(r.Next()) }) })
+			g.Go(func() error { return bench.Repeat((n+i)/senders, func() error { return send(r.Next()) }) })
 		}
 		return g.Wait()
 	})
-}
-
-func repeat(n int, step func() error) error {
-	for range n {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -58,7 +58,7 @@ func (addr watermill) consume(lazy bool) bench.Func {
 		}
 		var m *message.Message
 		err = r.Time(func(n int) error {
-			return repeat(n, func() error {
+			return bench.Repeat(n, func() error {
 				if m = <-messages; m == nil {
 					return errors.Join(errors.New("the subscription has ended"), ctx.Err())
 				}
