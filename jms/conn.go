@@ -25,6 +25,7 @@ type Conn struct {
 	options   driver.Options
 	unique    string        // begins the names and ids that this connection makes
 	serial    atomic.Uint64 // ends them
+	forgets   bool          // see [driver.Info.Forgets]
 	crew      crew
 	events    herald
 	requests  requester
@@ -81,7 +82,7 @@ func open(ctx context.Context, connector driver.Connector, config *dialConfig, o
 		c.abandon()
 		return nil, err
 	}
-	c.link, c.info = l, l.info
+	c.link, c.info, c.forgets = l, l.info, l.info.Forgets
 	c.crew.run(func() { c.supervise(l) })
 	return c, nil
 }

@@ -12,6 +12,7 @@ type outgoing struct {
 	message driver.Message
 	session *Session
 	size    int
+	space   *space // of the body, if that can be used again
 
 	// The session's mutex guards the rest.
 	callback  func(context.Context, error)
@@ -85,7 +86,9 @@ func (f *failures) take() error {
 // Done implements [driver.Receipt].
 func (o *outgoing) Done(err error) {
 	s := o.session
-	if err != nil && s.requesterGone(&o.message, err) {
+	if err == nil {
+		o.space.free()
+	} else if s.requesterGone(&o.message, err) {
 		err = nil
 	}
 	s.mu.Lock()

@@ -20,23 +20,37 @@ const (
 	stockBody   = 2 << 10 // the largest body of a small send
 )
 
-// take returns an empty send for the body, room for a copy if that is Bytes, and a new id.
+// take returns an empty send for the body, room for a copy of its bytes, and a new id.
 func (k *stock) take(c *Conn, body Body) (o *outgoing, room []byte, id string) {
-	size := 0
+	size, small := 0, false
 	switch b := body.(type) {
 	case nil:
-	case Bytes:
-		size = len(b)
+		small = true
 	case Text:
-		if len(b) > stockBody {
-			size = len(b)
+		small = len(b) <= stockBody
+	case Bytes:
+		size, small = len(b), len(b) <= stockBody
+	case Object:
+		size, small = len(b.Data), len(b.Data) <= stockBody
+	}
+	var used *space
+	if c.forgets {
+		if used = newSpace(size); used != nil {
+			size = 0
 		}
-	default:
-		size = stockBody + 1
 	}
-	if size > stockBody {
-		return new(outgoing), nil, c.newName("ID:")
+	if small {
+		o, room, id = k.cut(c, size)
+	} else {
+		o, id = new(outgoing), c.newName("ID:")
 	}
+	if o.space = used; used != nil {
+		room = used.bytes
+	}
+	return o, room, id
+}
+
+func (k *stock) cut(c *Conn, size int) (o *outgoing, room []byte, id string) {
 	var buf [nameRoom]byte
 	name := c.appendName(buf[:0], "ID:")
 

@@ -13,6 +13,7 @@ import (
 // deliveries that are handed. The session's mutex guards it.
 type transaction struct {
 	sends      []*driver.Message
+	spaces     []*space // of their bodies
 	bytes      int
 	doomed     error // why it can only roll back
 	committing int   // commits of earlier transactions that are still running
@@ -24,7 +25,7 @@ func (t *transaction) doom(err error) {
 	}
 }
 
-func (t *transaction) reset() { t.sends, t.bytes, t.doomed = nil, 0, nil }
+func (t *transaction) reset() { t.sends, t.spaces, t.bytes, t.doomed = nil, nil, 0, nil }
 
 // enlist adds a send to the transaction.
 func (s *Session) enlist(ctx context.Context, o *outgoing) error {
@@ -47,7 +48,7 @@ func (s *Session) enlist(ctx context.Context, o *outgoing) error {
 	case t.bytes+o.size > limits.TransactionBytes:
 		return fmt.Errorf("%w: the transaction would pass Limits.TransactionBytes, %d", ErrTooLarge, limits.TransactionBytes)
 	}
-	t.sends = append(t.sends, &o.message)
+	t.sends, t.spaces = append(t.sends, &o.message), append(t.spaces, o.space)
 	t.bytes += o.size
 	if o.callback != nil {
 		s.outbox.push(o)
@@ -89,7 +90,7 @@ func (s *Session) commit(ctx context.Context) error {
 		return as(ErrRolledBack, ErrClosed)
 	}
 	s.liveLine()
-	sends, acks, err := s.tx.sends, s.allIn(handed), cmp.Or(s.tx.doomed, err)
+	sends, spaces, acks, err := s.tx.sends, s.tx.spaces, s.allIn(handed), cmp.Or(s.tx.doomed, err)
 	s.tx.reset()
 	if err == nil && len(sends)+len(acks) == 0 {
 		return nil
@@ -114,6 +115,11 @@ func (s *Session) commit(ctx context.Context) error {
 		s.conn.crew.run(func() {
 			err := s.commitInTurn(ln, sends, acks)
 			s.endTurn()
+			if err == nil {
+				for _, used := range spaces {
+					used.free()
+				}
+			}
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.concludeCommit(acks, err)

@@ -71,7 +71,7 @@ func newConn(config Config, o driver.Options, client *kafkawire.Client) *conn {
 	c := &conn{
 		config:          config,
 		opts:            o,
-		info:            driver.Info{Product: "Apache Kafka", Differences: differences(config)},
+		info:            driver.Info{Product: "Apache Kafka", Forgets: true, Differences: differences(config)},
 		client:          client,
 		producer:        client.NewProducer(),
 		openingRegistry: newGate(),

@@ -109,6 +109,7 @@ func (c *conn) Info() driver.Info {
 		Version:        c.version,
 		MaxMessageSize: int(c.sizeLimit.Load()),
 		Rejects:        true,
+		Forgets:        true,
 		Differences:    differences(c.config),
 	}
 }

@@ -23,14 +23,17 @@ type loan struct {
 	data []byte
 }
 
-// Lend appends data, which nobody may change afterwards.
+// Lend appends data, which nobody may change until it is written. Its last byte is
+// copied, so a peer that has received that shows that the loan is over.
 func (b *Buffer) Lend(data []byte) {
 	if len(data) < minLoan {
 		b.Bytes = append(b.Bytes, data...)
 		return
 	}
-	b.loans = append(b.loans, loan{len(b.Bytes), data})
-	b.lent += len(data)
+	last := len(data) - 1
+	b.loans = append(b.loans, loan{len(b.Bytes), data[:last]})
+	b.Bytes = append(b.Bytes, data[last])
+	b.lent += last
 }
 
 // Prepend puts p before all that b holds.
@@ -54,9 +57,7 @@ func (b *Buffer) Send(w io.Writer) error {
 	for _, l := range b.loans {
 		parts, from = append(parts, b.Bytes[from:l.at], l.data), l.at
 	}
-	if from < len(b.Bytes) {
-		parts = append(parts, b.Bytes[from:])
-	}
+	parts = append(parts, b.Bytes[from:])
 	_, err := parts.WriteTo(w)
 	return err
 }

@@ -13,6 +13,12 @@ type Info struct {
 	// the outcome [Rejected] takes.
 	Rejects bool
 
+	// Forgets is set if the driver never reads a body's Data again once it has told
+	// the message's receipt nil, or returned nil from its Commit. Package jms then
+	// uses that memory for a later message. It is the same on every connection of a
+	// [Connector].
+	Forgets bool
+
 	// Differences declares the rows of the conformance catalogue that this
 	// backend does not meet in full.
 	Differences []Difference

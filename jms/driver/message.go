@@ -37,7 +37,7 @@ func ParseDestination(s string) (d Destination, ok bool) {
 
 // A Message is immutable, with everything that it points to, from the moment it
 // is given to a driver or to a sink. Either side may keep it, but see
-// [Delivery.Exclusive].
+// [Delivery.Exclusive] and [Info.Forgets].
 //
 // In a message from jms all text is valid UTF-8. In one from other software,
 // a driver fills in what the broker tells it, always Destination, and a Priority
