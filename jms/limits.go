@@ -22,7 +22,7 @@ type Limits struct {
 	TransactionMessages, TransactionBytes int
 
 	// UnconfirmedSends and UnconfirmedBytes limit what a session has sent and
-	// the broker not yet confirmed. One more send waits. The defaults are 1,024
+	// the broker not yet confirmed. One more send waits. The defaults are 8,192
 	// and 64 MiB.
 	UnconfirmedSends, UnconfirmedBytes int
 
@@ -41,7 +41,7 @@ func (l Limits) withDefaults() (Limits, error) {
 		Properties:          cmp.Or(l.Properties, 1000),
 		TransactionMessages: cmp.Or(l.TransactionMessages, 1_000_000),
 		TransactionBytes:    cmp.Or(l.TransactionBytes, 1<<30),
-		UnconfirmedSends:    cmp.Or(l.UnconfirmedSends, 1024),
+		UnconfirmedSends:    cmp.Or(l.UnconfirmedSends, 8192),
 		UnconfirmedBytes:    cmp.Or(l.UnconfirmedBytes, 64<<20),
 		PrefetchBytes:       cmp.Or(l.PrefetchBytes, 16<<20),
 	}, nil

@@ -3,6 +3,7 @@ package jms
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -12,13 +13,16 @@ type outgoing struct {
 	message driver.Message
 	session *Session
 	size    int
-	space   *space // of the body, if that can be used again
+	room    []byte     // empty, for the copy of a body that fits
+	pool    *sync.Pool // takes it back; nil unless it is a spare
 
 	// The session's mutex guards the rest.
 	callback  func(context.Context, error)
 	awaited   bool // the sender's call reports the outcome
 	abandoned bool // but it stopped waiting
 	withdrawn bool // the sender's call has reported a failure, so no callback is due
+	listed    bool // in the outbox
+	confirmed bool // the broker has it
 	finished  bool
 	err       error
 	wake      signal
@@ -44,7 +48,7 @@ func (b *outbox) push(o *outgoing) {
 	} else {
 		b.tail.next = o
 	}
-	b.tail = o
+	b.tail, o.listed = o, true
 	b.pushed++
 	b.bytes += o.size
 }
@@ -57,6 +61,8 @@ func (b *outbox) pop() {
 	b.popped++
 	b.bytes -= o.size
 	b.moved.fire()
+	o.listed = false
+	o.recycle()
 }
 
 // failures keeps the first few errors, and counts the rest.
@@ -86,13 +92,13 @@ func (f *failures) take() error {
 // Done implements [driver.Receipt].
 func (o *outgoing) Done(err error) {
 	s := o.session
-	if err == nil {
-		o.space.free()
-	} else if s.requesterGone(&o.message, err) {
+	confirmed := err == nil
+	if !confirmed && s.requesterGone(&o.message, err) {
 		err = nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	o.confirmed = confirmed
 	if err != nil && (!o.awaited || o.abandoned) {
 		err = failedOn("send "+o.message.ID+" to", Destination{o.message.Destination}, err)
 		s.outbox.unflushed.add(err)
@@ -132,6 +138,8 @@ func (o *outgoing) await(ctx context.Context) error {
 		o.abandoned = true
 		return as(ErrInDoubt, err)
 	}
+	defer o.recycle()
+	o.awaited = false
 	return o.err
 }
 

@@ -85,10 +85,10 @@ func (s *Session) prepare(ctx context.Context, call *sendCall) (*outgoing, error
 		return nil, err
 	}
 	config := s.conn.config
-	o, room, id := s.stock.take(s.conn, call.m.Body)
+	o, id := s.stock.take(s.conn, call.m.Body)
 	o.session, o.callback = s, call.done
 	w := &o.message
-	if err := encode(w, call.m, room, &config.limits); err != nil {
+	if err := encode(w, call.m, o.room, &config.limits); err != nil {
 		return nil, err
 	}
 	o.size = w.Size()

@@ -20,9 +20,9 @@ const (
 	stockBody   = 2 << 10 // the largest body of a small send
 )
 
-// take returns an empty send for the body, room for a copy of its bytes, and a new id.
-func (k *stock) take(c *Conn, body Body) (o *outgoing, room []byte, id string) {
-	size, small := 0, false
+// take returns an empty send for the body, and a new id.
+func (k *stock) take(c *Conn, body Body) (o *outgoing, id string) {
+	size, small := 0, false // size counts the bytes to copy
 	switch b := body.(type) {
 	case nil:
 		small = true
@@ -33,29 +33,29 @@ func (k *stock) take(c *Conn, body Body) (o *outgoing, room []byte, id string) {
 	case Object:
 		size, small = len(b.Data), len(b.Data) <= stockBody
 	}
-	var used *space
-	if c.forgets {
-		if used = newSpace(size); used != nil {
-			size = 0
-		}
-	}
-	if small {
-		o, room, id = k.cut(c, size)
-	} else {
-		o, id = new(outgoing), c.newName("ID:")
-	}
-	if o.space = used; used != nil {
-		room = used.bytes
-	}
-	return o, room, id
-}
-
-func (k *stock) cut(c *Conn, size int) (o *outgoing, room []byte, id string) {
 	var buf [nameRoom]byte
 	name := c.appendName(buf[:0], "ID:")
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	switch {
+	case c.forgets && size <= maxRoom:
+		o = spareOutgoing(size)
+	case small:
+		o = k.cut(size)
+	default:
+		o = new(outgoing)
+	}
+	if k.ids.Cap()-k.ids.Len() < len(name) {
+		k.ids.Reset()
+		k.ids.Grow(stockPieces * len(name))
+	}
+	k.ids.Write(name)
+	return o, k.ids.String()[k.ids.Len()-len(name):]
+}
+
+// cut needs k.mu.
+func (k *stock) cut(size int) (o *outgoing) {
 	if len(k.outgoings) == 0 {
 		k.outgoings = make([]outgoing, stockPieces)
 	}
@@ -63,11 +63,6 @@ func (k *stock) cut(c *Conn, size int) (o *outgoing, room []byte, id string) {
 	if len(k.data) < size {
 		k.data = make([]byte, stockPieces*size)
 	}
-	room, k.data = k.data[:0:size], k.data[size:]
-	if k.ids.Cap()-k.ids.Len() < len(name) {
-		k.ids.Reset()
-		k.ids.Grow(stockPieces * len(name))
-	}
-	k.ids.Write(name)
-	return o, room, k.ids.String()[k.ids.Len()-len(name):]
+	o.room, k.data = k.data[:0:size], k.data[size:]
+	return o
 }

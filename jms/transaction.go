@@ -12,8 +12,7 @@ import (
 // A transaction holds a session's sends until the commit. Its receives are the
 // deliveries that are handed. The session's mutex guards it.
 type transaction struct {
-	sends      []*driver.Message
-	spaces     []*space // of their bodies
+	sends      []*outgoing
 	bytes      int
 	doomed     error // why it can only roll back
 	committing int   // commits of earlier transactions that are still running
@@ -25,7 +24,7 @@ func (t *transaction) doom(err error) {
 	}
 }
 
-func (t *transaction) reset() { t.sends, t.spaces, t.bytes, t.doomed = nil, nil, 0, nil }
+func (t *transaction) reset() { t.sends, t.bytes, t.doomed = nil, 0, nil }
 
 // enlist adds a send to the transaction.
 func (s *Session) enlist(ctx context.Context, o *outgoing) error {
@@ -48,7 +47,7 @@ func (s *Session) enlist(ctx context.Context, o *outgoing) error {
 	case t.bytes+o.size > limits.TransactionBytes:
 		return fmt.Errorf("%w: the transaction would pass Limits.TransactionBytes, %d", ErrTooLarge, limits.TransactionBytes)
 	}
-	t.sends, t.spaces = append(t.sends, &o.message), append(t.spaces, o.space)
+	t.sends, o.awaited = append(t.sends, o), false
 	t.bytes += o.size
 	if o.callback != nil {
 		s.outbox.push(o)
@@ -90,7 +89,7 @@ func (s *Session) commit(ctx context.Context) error {
 		return as(ErrRolledBack, ErrClosed)
 	}
 	s.liveLine()
-	sends, spaces, acks, err := s.tx.sends, s.tx.spaces, s.allIn(handed), cmp.Or(s.tx.doomed, err)
+	sends, acks, err := s.tx.sends, s.allIn(handed), cmp.Or(s.tx.doomed, err)
 	s.tx.reset()
 	if err == nil && len(sends)+len(acks) == 0 {
 		return nil
@@ -115,13 +114,12 @@ func (s *Session) commit(ctx context.Context) error {
 		s.conn.crew.run(func() {
 			err := s.commitInTurn(ln, sends, acks)
 			s.endTurn()
-			if err == nil {
-				for _, used := range spaces {
-					used.free()
-				}
-			}
 			s.mu.Lock()
 			defer s.mu.Unlock()
+			for _, o := range sends {
+				o.confirmed = err == nil
+				o.recycle()
+			}
 			s.concludeCommit(acks, err)
 			result, finished = err, true
 		})
@@ -141,7 +139,7 @@ func rolledBack(cause error) error {
 	return as(ErrRolledBack, cause)
 }
 
-func (s *Session) commitInTurn(ln *line, sends []*driver.Message, acks []*held) error {
+func (s *Session) commitInTurn(ln *line, sends []*outgoing, acks []*held) error {
 	s.mu.Lock()
 	_, whole := s.ownedTags(acks)
 	s.mu.Unlock()
@@ -151,11 +149,12 @@ func (s *Session) commitInTurn(ln *line, sends []*driver.Message, acks []*held) 
 	if ln.dead() {
 		return rolledBack(ErrConnectionLost)
 	}
-	for i, w := range sends {
-		sends[i] = s.conn.addressed(w)
+	messages := make([]*driver.Message, len(sends))
+	for i, o := range sends {
+		messages[i] = s.conn.addressed(&o.message)
 	}
 	err := ln.session.Commit(ln.ctx, driver.Batch{
-		Sends: sends, Acks: s.tags,
+		Sends: messages, Acks: s.tags,
 		Dropped: func(w *driver.Message) { s.requesterGone(w, fmt.Errorf("%w: it has ended", ErrInvalidDestination)) },
 	})
 	switch {

@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	// defaultBatch leaves room for a connection's 1,024 unconfirmed sends while
-	// a thousand others are being acknowledged.
+	// defaultBatch keeps a thousand sends under way while as many are being acknowledged.
 	defaultBatch = 2000
 	maxBatch     = 10_000
 

@@ -13,9 +13,9 @@ type Info struct {
 	// the outcome [Rejected] takes.
 	Rejects bool
 
-	// Forgets is set if the driver never reads a body's Data again once it has told
-	// the message's receipt nil, or returned nil from its Commit. Package jms then
-	// uses that memory for a later message. It is the same on every connection of a
+	// Forgets is set if the driver never reads a [Message], nor its body's Data, once
+	// it has told the receipt nil, or returned nil from the Commit. Package jms then
+	// uses their memory for a later send. It is the same on every connection of a
 	// [Connector].
 	Forgets bool
 

@@ -77,6 +77,7 @@ func TestTheMemoryOfABodyIsUsedAgainOnlyOnceItIsConfirmed(t *testing.T) {
 	conn := must(jms.Connect(ctx, f, jms.WithSendMode(jms.SendAsync), jms.WithEvents(func(e jms.Event) { failures <- e.Message })))
 	defer conn.Close(ctx)
 	plain, tx := must(conn.NewSession(ctx, jms.AutoAck)), must(conn.NewSession(ctx, jms.Transacted))
+	producers := map[*jms.Session]*jms.Producer{plain: must(plain.NewProducer(ctx, inbox)), tx: must(tx.NewProducer(ctx, inbox))}
 
 	sent := map[string][]byte{} // by id
 	send := func(s *jms.Session) {
@@ -86,11 +87,19 @@ func TestTheMemoryOfABodyIsUsedAgainOnlyOnceItIsConfirmed(t *testing.T) {
 		if random.IntN(2) == 0 {
 			m.Body = jms.Object{ContentType: "application/x-test", Data: body}
 		}
-		check(s.Send(ctx, inbox, m))
+		if random.IntN(4) == 0 {
+			check(producers[s].SendAsync(ctx, m, func(_ context.Context, err error) {
+				if err != nil {
+					failures <- nil
+				}
+			}))
+		} else {
+			check(s.Send(ctx, inbox, m))
+		}
 		sent[m.ID()] = bytes.Clone(body)
 		clear(body)
 	}
-	var got []*jms.Message
+	var got []*jms.Message // nil where a callback had the failure
 	for range 2000 {
 		switch step := random.IntN(20); {
 		case step < 6:
@@ -119,6 +128,9 @@ func TestTheMemoryOfABodyIsUsedAgainOnlyOnceItIsConfirmed(t *testing.T) {
 		t.Errorf("%d of %d messages arrived or were reported, and %d were in used memory", len(got), len(sent), f.reused)
 	}
 	for _, m := range got {
+		if m == nil {
+			continue
+		}
 		if data := must(m.Data()); !bytes.Equal(data, sent[m.ID()]) {
 			t.Fatalf("%s has the body %.8x, want %.8x", m.ID(), data, sent[m.ID()])
 		}
