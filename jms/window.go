@@ -13,7 +13,7 @@ const (
 	// maxAdaptive messages. A slow worker thus takes one message ahead, and leaves
 	// the rest to others.
 	horizon     = 50 * time.Millisecond
-	maxAdaptive = 1000
+	maxAdaptive = 4000
 
 	// blindWindow bounds any window until a first message shows how large they are.
 	blindWindow = 16

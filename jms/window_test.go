@@ -29,7 +29,7 @@ func TestWindowFollowsThePace(t *testing.T) {
 		want     int
 	}{
 		{5, time.Second, 1},
-		{5000, time.Microsecond, maxAdaptive},
+		{20_000, time.Microsecond, maxAdaptive},
 		{500, 5 * time.Millisecond, 10},
 		{3, time.Second, 1},
 	} {

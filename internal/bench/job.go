@@ -58,7 +58,7 @@ const (
 )
 
 // FetchAhead returns how many messages of a size a consumer may fetch ahead.
-func FetchAhead(size int) int { return max(1, min(1000, 16<<20/size)) }
+func FetchAhead(size int) int { return max(1, min(4000, 16<<20/size)) }
 
 // Jobs lists the jobs, but for those of [ScalePlans], in the order of a report.
 func Jobs() []Job {
