@@ -74,7 +74,7 @@ func WithPrefetch(n int) ConsumerOption {
 }
 
 // WithConsumerRedelivery replaces the connection's redelivery policy for this
-// consumer.
+// consumer, whole: a zero field means its default, whatever the connection has.
 func WithConsumerRedelivery(p RedeliveryPolicy) ConsumerOption {
 	return ConsumerOption{func(c *consumerConfig) { c.redelivery = p }}
 }

@@ -1,10 +1,12 @@
 package jms_test
 
 import (
+	"crypto/rand"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/polyjms/polyjms/drivers/mem"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -58,4 +60,28 @@ func TestOptionsOverrideTheURL(t *testing.T) {
 		}
 		check(conn.Close(t.Context()))
 	}
+}
+
+func TestAPolicyKeepsWhatItLeavesToTheURL(t *testing.T) {
+	ctx, name, failed := t.Context(), rand.Text(), make(chan struct{})
+	conn := must(jms.Dial(ctx, "mem://"+name+"?maxDeliveries=1&deadLetterQueue=dead&reconnect=false",
+		jms.WithRedelivery(jms.RedeliveryPolicy{Delay: -1}), jms.WithReconnect(jms.ReconnectPolicy{Timeout: time.Minute}),
+		jms.WithEvents(func(e jms.Event) {
+			if e.Kind == jms.EventRestored {
+				t.Error("it reconnected")
+			}
+			if e.Kind == jms.EventRestored || e.Kind == jms.EventFailed {
+				close(failed)
+			}
+		})))
+	defer conn.Close(ctx)
+	s := must(conn.NewSession(ctx, jms.ClientAck))
+	check(s.Send(ctx, inbox, textMessage("poison")))
+	must(must(s.NewConsumer(ctx, inbox)).Receive(ctx))
+	check(s.Recover(ctx))
+	if _, err := must(s.NewConsumer(ctx, jms.Queue("dead"))).TryReceive(ctx); err != nil {
+		t.Errorf("nothing is on the URL's dead-letter queue: %v", err)
+	}
+	mem.Named(name).Cut()
+	<-failed
 }

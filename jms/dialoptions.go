@@ -35,11 +35,13 @@ const defaultHeartbeat = 10 * time.Second
 
 // finish applies opts and the defaults, and checks the result.
 func (c *dialConfig) finish(opts []DialOption) (err error) {
+	fromURL := *c
 	for _, o := range opts {
 		if o.apply != nil {
 			o.apply(c)
 		}
 	}
+	c.fillPolicies(&fromURL)
 	if c.clientID != "" {
 		if err := checkName(c.clientID); err != nil {
 			return fmt.Errorf("%w: it %w", ErrInvalidClientID, err)
@@ -59,6 +61,17 @@ func (c *dialConfig) finish(opts []DialOption) (err error) {
 	}
 	c.limits, err = c.limits.withDefaults()
 	return err
+}
+
+// fillPolicies keeps what the URL says of the fields that an option left zero.
+func (c *dialConfig) fillPolicies(url *dialConfig) {
+	d, r := &c.redelivery, &c.reconnect
+	d.MaxDeliveries = cmp.Or(d.MaxDeliveries, url.redelivery.MaxDeliveries)
+	if !d.RejectToBroker {
+		d.DeadLetter = cmp.Or(d.DeadLetter, url.redelivery.DeadLetter)
+	}
+	r.MaxAttempts, r.Timeout = cmp.Or(r.MaxAttempts, url.reconnect.MaxAttempts), cmp.Or(r.Timeout, url.reconnect.Timeout)
+	r.Delay, r.MaxDelay = cmp.Or(r.Delay, url.reconnect.Delay), cmp.Or(r.MaxDelay, url.reconnect.MaxDelay)
 }
 
 // WithClientID gives the connection a client id, which scopes its subscription
@@ -90,12 +103,14 @@ func WithHeartbeat(d time.Duration) DialOption {
 	return DialOption{func(c *dialConfig) { c.heartbeat = d }}
 }
 
-// WithRedelivery sets the redelivery policy of the connection's consumers.
+// WithRedelivery sets the redelivery policy of the connection's consumers. A zero
+// field keeps what the URL says, but not what an earlier WithRedelivery did.
 func WithRedelivery(p RedeliveryPolicy) DialOption {
 	return DialOption{func(c *dialConfig) { c.redelivery = p }}
 }
 
-// WithReconnect says how a lost connection is restored.
+// WithReconnect says how a lost connection is restored. A zero field keeps what
+// the URL says, but not what an earlier WithReconnect did.
 func WithReconnect(p ReconnectPolicy) DialOption {
 	return DialOption{func(c *dialConfig) { c.reconnect = p }}
 }
