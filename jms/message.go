@@ -1,6 +1,7 @@
 package jms
 
 import (
+	"cmp"
 	"encoding/hex"
 	"maps"
 	"strings"
@@ -42,7 +43,7 @@ type Message struct {
 	count    int   // of deliveries; zero if not received
 	held     *held // the delivery to settle, if a consumer handed the message over
 	handover int   // which of held's hand-overs this is
-	restored bool  // Restore made it, so there is nothing to settle
+	restored bool  // RestoreHeaders made it, so there is nothing to settle
 }
 
 // A stamp is the headers that a send gives a message.
@@ -64,6 +65,17 @@ func stampOf(w *driver.Message) stamp {
 		set: true, id: w.ID, destination: Destination{w.Destination}, mode: mode, priority: w.Priority,
 		timestamp: w.Timestamp, expiration: w.Expiration, deliveryTime: w.DeliveryTime,
 	}
+}
+
+// original returns the headers that m was received with, which sending it on does
+// not change. Any other message has only those that it has now.
+func (m *Message) original() stamp {
+	if m.held == nil {
+		return m.stamp
+	}
+	s := stampOf(m.held.Message)
+	s.id = cmp.Or(s.id, m.stamp.id)
+	return s
 }
 
 // A DeliveryMode says whether a message outlasts a crash of the broker.
@@ -191,11 +203,11 @@ func (m *Message) Headers() Headers {
 	}
 }
 
-// Restore gives m the headers h, as if it had been received with them: to send
-// on a saved message [WithOriginalHeaders], or to test a handler. A priority
+// RestoreHeaders gives m the headers h, as if it had been received with them: to
+// send on a saved message [WithOriginalHeaders], or to test a handler. A priority
 // outside 0 to 9 becomes the nearest inside. No broker holds such a message, so
 // its Ack, Retry and Reject do nothing.
-func Restore(m *Message, h Headers) {
+func RestoreHeaders(m *Message, h Headers) {
 	m.stamp = stamp{
 		set: true, id: h.ID, destination: h.Destination, mode: h.DeliveryMode, priority: uint8(min(max(h.Priority, 0), 9)),
 		timestamp: toMillis(h.Timestamp), expiration: toMillis(h.Expiration), deliveryTime: toMillis(h.DeliveryTime),

@@ -34,7 +34,7 @@ func (c *Conn) Request(ctx context.Context, to Destination, m *Message, opts ...
 	defer func() { r.forget(keys) }()
 	adjust := func(w *driver.Message) (err error) {
 		uuid := requestUUID()
-		if w.ID != m.stamp.id { // or else it is forwarded under its original id
+		if w.ID != m.original().id { // or else it is forwarded under its original id
 			w.ID = "ID:AMQP_UUID:" + uuid
 		}
 		w.ReplyTo, w.CorrelationID = r.queue.d, cmp.Or(w.CorrelationID, w.ID)
@@ -76,7 +76,7 @@ func requestUUID() string {
 }
 
 // Reply sends reply to the request's ReplyTo. It sets the reply's CorrelationID
-// to that of the request, or to the request's id if that has none.
+// to that of the request, or, if that has none, to the id that the request came with.
 //
 // If ReplyTo is a temporary destination that has ended, the requester has gone:
 // the reply is dropped with an [EventReplyDropped], and neither the call nor its
@@ -87,7 +87,7 @@ func (s *Session) Reply(ctx context.Context, request, reply *Message, opts ...Se
 	case request == nil || request.ReplyTo.IsZero():
 		call.err = fmt.Errorf("%w: the request has no ReplyTo", ErrInvalidDestination)
 	case reply != nil:
-		call.to, reply.CorrelationID = request.ReplyTo, cmp.Or(request.CorrelationID, request.ID())
+		call.to, reply.CorrelationID = request.ReplyTo, cmp.Or(request.CorrelationID, request.original().id)
 	}
 	return s.send(ctx, call, opts)
 }

@@ -85,10 +85,28 @@ func TestOriginalHeadersYieldOnlyToExplicitOptions(t *testing.T) {
 	}
 	m, saved := &jms.Message{}, want
 	saved.Destination, saved.Priority = jms.Queue("from"), 8
-	jms.Restore(m, saved)
+	jms.RestoreHeaders(m, saved)
 	check(s.Send(t.Context(), jms.Queue("to"), m, jms.WithOriginalHeaders(), jms.WithPriority(2)))
 	if got := must(c.Receive(t.Context())).Headers(); got != want {
 		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestSendingAMessageOnKeepsWhatItWasReceivedWith(t *testing.T) {
+	ctx, s := t.Context(), memSession(t, jms.AutoAck)
+	receive := func(from jms.Destination) *jms.Message { return must(must(s.NewConsumer(ctx, from)).Receive(ctx)) }
+	sent := &jms.Message{ReplyTo: jms.Queue("replies")}
+	check(s.Send(ctx, inbox, sent, jms.WithPriority(8), jms.WithTTL(time.Hour)))
+	m := receive(inbox)
+	check(s.Send(ctx, jms.Queue("audit"), m))
+
+	check(s.Reply(ctx, m, &jms.Message{}))
+	if got := receive(sent.ReplyTo).CorrelationID; got != sent.ID() {
+		t.Errorf("the reply is to %q, want %q", got, sent.ID())
+	}
+	check(s.Send(ctx, outbox, m, jms.WithOriginalHeaders()))
+	if got := receive(outbox); got.ID() != sent.ID() || got.Priority() != 8 || !got.Expiration().Equal(sent.Expiration()) {
+		t.Errorf("forwarded with %+v, want those of %+v", got.Headers(), sent.Headers())
 	}
 }
 

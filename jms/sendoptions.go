@@ -43,7 +43,7 @@ func WithDelay(d time.Duration) SendOption { return SendOption{delayField, int64
 
 // WithOriginalHeaders forwards a message: it keeps the id, timestamp, delivery
 // mode, priority and expiration that it was received with, except where another
-// option sets one.
+// option sets one. That holds also after it has been sent elsewhere.
 func WithOriginalHeaders() SendOption { return SendOption{originalField, 0} }
 
 // sendConfig is the sum of some options.
@@ -88,7 +88,8 @@ func errTooShort(what string, d time.Duration) error {
 func (c *sendConfig) stamp(w *driver.Message, m *Message, id string) {
 	now := time.Now().UnixMilli()
 	w.Timestamp, w.Priority, w.Persistent = now, defaultPriority, true
-	if old := &m.stamp; c.given&originalField != 0 && old.set {
+	if c.given&originalField != 0 && m.stamp.set {
+		old := m.original()
 		w.ID, w.Timestamp, w.Expiration = old.id, old.timestamp, old.expiration
 		w.Priority, w.Persistent = old.priority, old.mode == Persistent
 		if w.ID != "" && !strings.HasPrefix(w.ID, "ID:") {

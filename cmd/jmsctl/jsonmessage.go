@@ -139,7 +139,7 @@ func decodeMessage(line []byte) (*jms.Message, error) {
 	if h.ID == "" && h.Timestamp.IsZero() { // a new message
 		h.Timestamp = time.Now()
 	}
-	jms.Restore(m, h)
+	jms.RestoreHeaders(m, h)
 	return m, nil
 }
 

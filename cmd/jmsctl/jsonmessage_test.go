@@ -144,7 +144,7 @@ var goldenLines = []struct {
 func TestGoldenLines(t *testing.T) {
 	for _, g := range goldenLines {
 		want := g.message.Clone()
-		jms.Restore(want, g.headers)
+		jms.RestoreHeaders(want, g.headers)
 		line, err := encodeMessage(want)
 		noError(t, err)
 		if string(line) != g.line+"\n" {

@@ -13,7 +13,7 @@ func TestDescribeEscapesEveryField(t *testing.T) {
 		Properties: map[string]any{"k\x1b": "v\n", "n": int64(7)},
 		Body:       jms.Text("\x1b[2J\"é\"\n\xff\u202e"),
 	}
-	jms.Restore(m, jms.Headers{ID: "ID:\b", Destination: jms.Queue("q"), Priority: 7, DeliveryMode: jms.NonPersistent, DeliveryCount: 2})
+	jms.RestoreHeaders(m, jms.Headers{ID: "ID:\b", Destination: jms.Queue("q"), Priority: 7, DeliveryMode: jms.NonPersistent, DeliveryCount: 2})
 	got, err := describeMessage(m)
 	noError(t, err)
 	const want = `ID:\b on queue:q

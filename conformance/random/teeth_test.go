@@ -122,7 +122,7 @@ func TestWrongHeadersOnTheSentMessageDiverge(t *testing.T) {
 		err := next(ctx)
 		h := m.Headers()
 		h.Expiration = time.Time{}
-		jms.Restore(m, h)
+		jms.RestoreHeaders(m, h)
 		return err
 	}}
 	synctest.Test(t, func(t *testing.T) {

@@ -22,6 +22,6 @@ func Received(m *jms.Message, edits ...func(*jms.Headers)) *jms.Message {
 		edit(&h)
 	}
 	m = m.Clone()
-	jms.Restore(m, h)
+	jms.RestoreHeaders(m, h)
 	return m
 }
