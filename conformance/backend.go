@@ -77,12 +77,12 @@ func (b Backend) label() string {
 }
 
 // probe connects once, to learn what the driver declares.
-func (b Backend) probe(ctx context.Context) (*rig.Env, driver.Info, error) {
+func (b Backend) probe(ctx context.Context) (*rig.Env, jms.Info, error) {
 	switch {
 	case (b.URL == "") == (b.Connector == nil):
-		return nil, driver.Info{}, errors.New("a backend needs either a URL or a Connector")
+		return nil, jms.Info{}, errors.New("a backend needs either a URL or a Connector")
 	case b.Parallel < 0 || b.Timeout < 0:
-		return nil, driver.Info{}, errors.New("a backend's Parallel and Timeout cannot be negative")
+		return nil, jms.Info{}, errors.New("a backend's Parallel and Timeout cannot be negative")
 	}
 	env := &rig.Env{
 		URL: b.URL, Connector: b.Connector, Options: b.Options,

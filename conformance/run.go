@@ -17,6 +17,7 @@ import (
 
 	"github.com/polyjms/polyjms/conformance/internal/cases"
 	"github.com/polyjms/polyjms/conformance/internal/rig"
+	"github.com/polyjms/polyjms/jms"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -65,7 +66,7 @@ type runner struct {
 func newRunner(ctx context.Context, b Backend) *runner {
 	r := &runner{backend: b, prefix: "cf" + strings.ToLower(rand.Text()[:8])}
 	r.results, r.report = map[int]Result{}, Report{Backend: b.label(), Started: time.Now()}
-	var info driver.Info
+	var info jms.Info
 	r.env, info, r.unusable = b.probe(ctx)
 	r.report.Product, r.report.Version = info.Product, info.Version
 	return r

@@ -74,7 +74,7 @@ func open(ctx context.Context, connector driver.Connector, config *dialConfig, o
 	c.life, c.end = context.WithCancel(c.patience)
 	l, err := c.connect(ctx)
 	if err == nil {
-		if err = config.redelivery.supportedBy(l.info); err != nil {
+		if err = config.redelivery.supportedBy(infoOf(l.info)); err != nil {
 			_ = l.conn.Close(ctx)
 		}
 	}
@@ -104,8 +104,26 @@ func (c *Conn) appendName(b []byte, prefix string) []byte {
 // ClientID returns the connection's client id, or "" if it has none.
 func (c *Conn) ClientID() string { return c.config.clientID }
 
-// Info describes a broker. See [Conn.Info].
-type Info = driver.Info
+// Info describes a broker, as the driver is configured. See [Conn.Info].
+type Info struct {
+	// Product and Version name the broker, as far as it tells them.
+	Product, Version string
+
+	// MaxMessageSize is the broker's limit in bytes, or zero if it has none or does
+	// not tell.
+	MaxMessageSize int
+
+	// Rejects is set if the broker has a dead-letter route of its own, as
+	// [RedeliveryPolicy.RejectToBroker] needs.
+	Rejects bool
+
+	// Differences lists the behaviours that are weaker on this backend, or refused.
+	Differences []Difference
+}
+
+func infoOf(d driver.Info) Info {
+	return Info{d.Product, d.Version, d.MaxMessageSize, d.Rejects, slices.Clone(d.Differences)}
+}
 
 // A Difference declares that one behaviour is weaker on a backend, or refused.
 type Difference = driver.Difference
@@ -115,9 +133,7 @@ type Difference = driver.Difference
 func (c *Conn) Info() Info {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	info := c.info
-	info.Differences = slices.Clone(info.Differences)
-	return info
+	return infoOf(c.info)
 }
 
 // Ping makes a round trip to the broker. While the connection is being restored

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/polyjms/polyjms/jms/driver"
 )
 
 // A RedeliveryPolicy says what becomes of a message whose handling fails: a
@@ -60,7 +58,7 @@ func (p RedeliveryPolicy) withDefaults() (RedeliveryPolicy, error) {
 	return p, nil
 }
 
-func (p RedeliveryPolicy) supportedBy(info driver.Info) error {
+func (p RedeliveryPolicy) supportedBy(info Info) error {
 	if p.RejectToBroker && !info.Rejects {
 		return fmt.Errorf("%w: RejectToBroker needs a dead-letter route in the broker, and %s has none", ErrNotSupported, info.Product)
 	}

@@ -14,13 +14,12 @@ import (
 	"github.com/polyjms/polyjms/conformance"
 	"github.com/polyjms/polyjms/conformance/random/internal/model"
 	"github.com/polyjms/polyjms/jms"
-	"github.com/polyjms/polyjms/jms/driver"
 )
 
 // A target is a backend for the length of one Run.
 type target struct {
 	conformance.Backend
-	info     driver.Info
+	info     jms.Info
 	declared map[string]model.Declaration
 	prefix   string
 	prefixes atomic.Int64

@@ -28,12 +28,12 @@ type Env struct {
 }
 
 // Probe connects once, as a user of the backend would, and fills in Declared.
-func (e *Env) Probe(ctx context.Context) (driver.Info, error) {
+func (e *Env) Probe(ctx context.Context) (jms.Info, error) {
 	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
 	defer cancel()
 	conn, err := e.Connect(ctx, NoReconnect())
 	if err != nil {
-		return driver.Info{}, err
+		return jms.Info{}, err
 	}
 	info, clientID := conn.Info(), conn.ClientID()
 	if err := conn.Close(ctx); err != nil {

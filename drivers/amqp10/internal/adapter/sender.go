@@ -72,7 +72,7 @@ func (l *Sender) Busy() bool {
 // A Transfer is one message to send.
 type Transfer struct {
 	Payload []byte // the encoded sections, which Send does not keep
-	Tail    []byte // the rest of them, which must never change
+	Tail    []byte // the rest of them, which must not change until the broker has them
 	Txn     []byte // the transaction that it is part of, if any
 
 	// Done takes the outcome: nil if the broker accepted the message, an error

@@ -70,7 +70,8 @@ func (t *Tap) Done() <-chan struct{} { return t.done }
 // Ended reports whether Done is closed, or is about to be.
 func (t *Tap) Ended() bool { return t.ended.Load() }
 
-// Publish sends a message, whose body must never change. After an error nothing has been sent.
+// Publish sends a message, whose body must not change until the broker has it.
+// After an error nothing has been sent.
 func (t *Tap) Publish(exchange, key string, mandatory bool, p *Publishing, urgency socket.Urgency) error {
 	return t.write(urgency, func(e encoder) encoder {
 		e.publish(exchange, key, mandatory, p, t.frameSize)
