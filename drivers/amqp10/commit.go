@@ -92,6 +92,8 @@ func (a *attempt) prepare(ctx context.Context, acks []driver.Tag) (culprit *driv
 	if a.txn, err = a.coordinator.Begin(ctx); err != nil {
 		return nil, a.conn.vital(ctx, err)
 	}
+	// Acknowledgements go first. After the sends they would overlap with Artemis's
+	// routing, whose thread shares the transaction's properties with no lock.
 	enlistments := make([]*adapter.Enlistment, len(a.shares))
 	for i, sh := range a.shares {
 		enlistments[i] = sh.consumer.link.Enlist(sh.ids, a.txn)

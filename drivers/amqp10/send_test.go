@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -94,7 +95,54 @@ func TestLateReplyLeavesNoQueue(t *testing.T) {
 
 	r.url += "?clustered=true"
 	r.put(r.session(r.dial(), jms.AutoAck), temporary, "unchecked")
-	r.removed(jms.Queue(temporary.Name()))
+	left := r.removed(jms.Queue(temporary.Name()))
+
+	// The broker now attaches the link that asks, which must take and delete nothing.
+	r.put(s, temporary, "checked", "again")
+	r.only(r.consumer(s, left), "unchecked", "checked", "again")
+}
+
+func TestConcurrentRepliesLeaveFewLinks(t *testing.T) {
+	const sessions, replies = 8, 25
+	r := on(t, "artemis")
+	var links atomic.Int64
+	n := network{edit: func(f *wire.Frame) {
+		switch f.Body.Code {
+		case wire.Attach:
+			links.Add(1)
+		case wire.Detach:
+			links.Add(-1)
+		}
+	}}
+	owner, responder := r.dial(), r.dial(n.option())
+	live, err := owner.NewTemporaryQueue(r.ctx)
+	r.ok(err)
+	ended, err := owner.NewTemporaryQueue(r.ctx)
+	r.ok(err)
+	r.ok(owner.DeleteTemporary(r.ctx, ended))
+	before := links.Load()
+	var sending sync.WaitGroup
+	for range sessions {
+		s := r.session(responder, jms.AutoAck)
+		sending.Go(func() {
+			for range replies {
+				if err := s.Send(r.ctx, live, text("m")); err != nil {
+					t.Errorf("a send to the live queue gave %v", err)
+				}
+				if err := s.Send(r.ctx, ended, text("m")); !errors.Is(err, jms.ErrInvalidDestination) {
+					t.Errorf("a send to the ended queue gave %v", err)
+				}
+			}
+		})
+	}
+	sending.Wait()
+	if left := links.Load() - before; left > 2*sessions { // for each, a sender and its last question
+		t.Errorf("%d links are left", left)
+	}
+	r.only(r.consumer(r.session(owner, jms.AutoAck), live), slices.Repeat([]string{"m"}, sessions*replies)...)
+	if r.exists(ended.Name()) {
+		t.Error("the late sends created an address")
+	}
 }
 
 func TestSenderLinksAreBounded(t *testing.T) {

@@ -64,10 +64,8 @@ func (c *conn) checkTemporary(ctx context.Context, d driver.Destination) error {
 	if own {
 		return nil
 	}
-	link, err := c.control.Receiver(ctx, adapter.Source{Lookup: true, LinkName: fmt.Sprint("temporary-", linkNumbers.Add(1), "::", d.Name)})
-	switch {
+	switch err := c.control.Probe(ctx, fmt.Sprint("temporary-", linkNumbers.Add(1), "::", d.Name)); {
 	case err == nil:
-		c.inBackground(link.Close)
 	case hasCondition(err, amqp.ErrCondNotFound):
 		return fmt.Errorf("%w: the temporary queue has ended (if it is on another node of a cluster, use the URL option clustered=true)", driver.ErrInvalidDestination)
 	case ctx.Err() != nil || c.Err() != nil:

@@ -194,6 +194,23 @@ func TestLimitsOfThePeer(t *testing.T) {
 	p.ok(p.conn.Err())
 }
 
+func TestProbeThatAttachesIsDetachedAndNotClosed(t *testing.T) {
+	p := newPeer(t, anonymous)
+	p.ok(p.session.Probe(p.ctx, "name"))
+	detach := p.next(wire.Detach).Body
+	if !reflect.DeepEqual(detach.Fields, []any{uint32(math.MaxUint32), false}) {
+		t.Errorf("the probe ended with %v", detach)
+	}
+	p.say(frame(wire.Detach, detach.Fields...))
+	if codes := p.sync(); len(codes) > 0 {
+		t.Errorf("the peer's answer brought the frames %x", codes)
+	}
+	if err := p.session.Probe(p.ctx, string(make([]byte, peerFrameLimit))); !errors.Is(err, driver.ErrTooLarge) {
+		t.Errorf("a name longer than a frame gave %v", err)
+	}
+	p.ok(p.conn.Err())
+}
+
 func sessionFlow(nextIncoming, window uint32) []byte {
 	return frame(wire.Flow, nextIncoming, window, zero, uint32(1000))
 }

@@ -41,11 +41,10 @@ func (s *Session) attach(ctx context.Context, l *link, textSize int, call func()
 // enrol gives l its names. It waits for a link of the same name that is on its
 // way out, as a broker would take l for that one, or find its subscription in use.
 func (c *Conn) enrol(ctx context.Context, l *link, textSize int) error {
-	const otherFields = 256
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if textSize += len(l.name); textSize+otherFields+headroom > c.frameLimit {
-		return fmt.Errorf("%w: %d bytes of names and selector do not fit the broker's frames of %d", driver.ErrTooLarge, textSize, c.frameLimit)
+	if err := c.checkText(textSize + len(l.name)); err != nil {
+		return err
 	}
 	for old := c.named[l.name]; old != nil && c.err == nil && ctx.Err() == nil; old = c.named[l.name] {
 		if !old.leaving {
@@ -67,13 +66,25 @@ func (c *Conn) enrol(ctx context.Context, l *link, textSize int) error {
 	return nil
 }
 
+// checkText fails if an attach frame with this much text would be too long. It needs c.mu.
+func (c *Conn) checkText(size int) error {
+	const otherFields = 256
+	if size+otherFields+headroom > c.frameLimit {
+		return fmt.Errorf("%w: %d bytes of names and selector do not fit the broker's frames of %d", driver.ErrTooLarge, size, c.frameLimit)
+	}
+	return nil
+}
+
 func (c *Conn) outgoingAttach(ch *channel, body *wire.Composite) error {
 	l := c.unattached[wire.Field[string](*body, attachName)]
 	if l == nil {
 		return errors.New("go-amqp attached an unknown link")
 	}
-	l.ch, l.handle = ch, wire.Field[uint32](*body, attachHandle)
+	l.s.ch, l.ch, l.handle = ch, ch, wire.Field[uint32](*body, attachHandle)
 	if old := ch.local[l.handle]; old != nil {
+		if old.probe {
+			return errNoHandle
+		}
 		// go-amqp frees a handle when the peer detaches, before it has answered.
 		old.writeDetach()
 		ch.answered[l.handle]++
@@ -132,7 +143,11 @@ func (ch *channel) incomingAttach(body wire.Composite) (wire.Composite, error) {
 		attach.Set(attachSettleMode, uint8(amqp.SenderSettleModeSettled))
 	}
 	terminus := wire.AsComposite(body.At(field))
-	if l.refused = terminus.Code == 0; l.refused {
+	if l.refused = terminus.Code == 0; l.probe {
+		l.probeAttached()
+		return wire.Composite{}, nil
+	}
+	if l.refused {
 		return attach, nil
 	}
 	l.address = wire.Field[string](terminus, terminusAddress)
@@ -172,5 +187,9 @@ func (ch *channel) incomingDetach(body wire.Composite) (wire.Composite, error) {
 	}
 	delete(ch.remote, handle)
 	l.end(peerError("the broker closed the link", body.At(detachError)))
+	if l.probe {
+		l.probeDetached()
+		return wire.Composite{}, nil
+	}
 	return wire.Of(wire.Detach, handle, true), nil
 }

@@ -2,6 +2,7 @@ package adapter
 
 import (
 	"encoding/binary"
+	"math"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
 )
@@ -14,6 +15,8 @@ type channel struct {
 	attaching     []*link
 	local, remote map[uint32]*link
 	answered      map[uint32]int         // by handle: detaches written before go-amqp came to it
+	lastHandle    uint32                 // the highest that the peer allows
+	refusedProbes []*link                // the peer has detached them, and awaits the answer
 	nextID        uint32                 // of a delivery
 	sent          map[uint32]unanswered  // by delivery id
 	enlisting     map[uint32]*Enlistment // by delivery id: awaiting the peer's echo
@@ -45,6 +48,9 @@ func (c *Conn) incomingBegin(number uint16, body wire.Composite) (wire.Composite
 	c.remote[number], ch.remote = ch, map[uint32]*link{}
 	ch.nextIn = wire.Field[uint32](body, beginNextOutgoing)
 	ch.toldIn = ch.nextIn
+	if ch.lastHandle, ok = body.At(beginHandleMax).(uint32); !ok {
+		ch.lastHandle = math.MaxUint32
+	}
 	ch.setPeerWindow(ch.released, wire.Field[uint32](body, beginIncoming))
 	return wire.Of(wire.Begin, local, ch.nextIn, wire.Field[uint32](body, beginIncoming), wire.Field[uint32](body, beginOutgoing)), nil
 }

@@ -15,6 +15,7 @@
 // each through three goroutines and write each on its own. The adapter keeps the
 // session windows and the link credit, cuts messages into frames and joins them
 // again, and settles a range of deliveries at a time, in a transaction or not.
+// Nor does go-amqp see the links of [Session.Probe].
 //
 // go-amqp is never given a context that can end, because a cancelled call can
 // delete a subscription. Calls here return when their context ends, and the work

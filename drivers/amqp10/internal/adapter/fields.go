@@ -12,6 +12,7 @@ const (
 	beginNextOutgoing  = 1
 	beginIncoming      = 2
 	beginOutgoing      = 3
+	beginHandleMax     = 4
 
 	attachName         = 0
 	attachHandle       = 1

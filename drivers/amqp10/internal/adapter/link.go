@@ -19,6 +19,7 @@ type link struct {
 	alias, name string // for go-amqp, and on the wire
 	sending     bool
 	coordinator bool
+	probe       bool // go-amqp does not know of it
 	noSource    bool
 	presettled  bool
 	pacing      Pacing

@@ -14,7 +14,10 @@ import (
 type Session struct {
 	c      *Conn
 	client *amqp.Session
-	ending bool // guarded by c.mu
+
+	// Guarded by c.mu.
+	ch     *channel // nil until the first link
+	ending bool
 }
 
 // Begin opens a session.
