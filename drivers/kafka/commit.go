@@ -87,7 +87,7 @@ func (s *session) routeAll(ctx context.Context, messages []*driver.Message) (sen
 		}
 		var out outgoing
 		if err = to.err; err == nil {
-			out, err = s.route(ctx, to.target, m, &rooms[i], false)
+			out, err = route(ctx, to.target, s.routerFor(to.target), m, &rooms[i], false)
 		}
 		if err != nil {
 			return sends, nil, fmt.Errorf("send to %s: %w", m.Destination, err)

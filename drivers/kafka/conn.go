@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-multierror"
 
@@ -30,6 +31,7 @@ type conn struct {
 	logs        logPool
 
 	openingRegistry gate
+	forgotten       atomic.Uint64 // counts the targets found to be out of date
 
 	mu          sync.Mutex // guards the fields below
 	targets     map[driver.Destination]*target

@@ -149,6 +149,7 @@ func (c *conn) forget(d driver.Destination) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.targets, d)
+	c.forgotten.Add(1)
 }
 
 // createManaged makes the state topic first, so that nobody ever sees the data

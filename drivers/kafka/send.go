@@ -36,57 +36,74 @@ func (s *session) Send(ctx context.Context, m *driver.Message, r driver.Receipt)
 	if err := c.Err(); err != nil {
 		return err
 	}
-	t, err := c.targetOf(ctx, m)
+	o, err := s.outletFor(ctx, m)
 	if err != nil {
 		return cmp.Or(c.Err(), err)
 	}
-	f := flights.Get().(*flight)
-	out, err := s.route(ctx, t, m, &f.room, true)
+	room := rooms.Get().(*record.Room)
+	defer rooms.Put(room)
+	out, err := route(ctx, o.target, o.router, m, room, true)
 	if err != nil {
 		return err
 	}
-	if f.done == nil {
-		f.done = f.land
+	if err = c.producer.Send(ctx, out.to, &out.record, o, r); err != nil {
+		out.tell(notWritten)
 	}
-	f.conn, f.message, f.place, f.receipt = c, m, out.place, r
-	c.producer.Produce(out.to, out.record, f.done)
-	return nil
+	return err
 }
 
-// A flight is a send that waits for the broker's answer.
-type flight struct {
-	conn    *conn
-	message *driver.Message
-	place
-	receipt driver.Receipt
-	room    record.Room
-	done    func(int64, error) // land, bound once
+var rooms = sync.Pool{New: func() any { return new(record.Room) }}
+
+// An outlet is a session's way to one destination, and watches the sends that take it.
+type outlet struct {
+	conn        *conn
+	destination driver.Destination
+	target      *target
+	router      *group.Router // nil unless native
+	forgotten   uint64        // the connection's count, from before the target was resolved
 }
 
-var flights = sync.Pool{New: func() any { return new(flight) }}
-
-func (f *flight) land(offset int64, err error) {
+// outletFor gives the outlet of the last send again, if that is still right.
+func (s *session) outletFor(ctx context.Context, m *driver.Message) (*outlet, error) {
+	c, o := s.conn, s.outlet.Load()
+	forgotten := c.forgotten.Load()
+	if o != nil && o.destination == m.Destination && o.forgotten == forgotten && !m.Destination.Temporary {
+		return o, nil
+	}
+	t, err := c.targetOf(ctx, m)
 	if err != nil {
-		offset = notWritten
+		return nil, err
 	}
+	o = &outlet{conn: c, destination: m.Destination, target: t, router: s.routerFor(t), forgotten: forgotten}
+	s.outlet.Store(o)
+	return o, nil
+}
+
+func (o *outlet) Landed(to kafkawire.TopicPartition, records int, last int64, err error) {
 	if isGone(err) {
-		f.conn.forget(f.message.Destination) // the next send creates it again
+		o.conn.forget(o.destination) // the next send creates it again
 	}
-	f.tell(offset)
-	f.receipt.Done(err)
-	*f = flight{done: f.done}
-	flights.Put(f)
+	if o.router != nil {
+		o.router.Landed(to, records, last)
+	}
+}
+
+// routerFor gives nil unless t is native.
+func (s *session) routerFor(t *target) *group.Router {
+	if !t.native {
+		return nil
+	}
+	return s.routers.get(s.conn.client, t)
 }
 
 // route gives m its record and partition. With mayWait it may wait for earlier sends.
-func (s *session) route(ctx context.Context, t *target, m *driver.Message, room *record.Room, mayWait bool) (out outgoing, err error) {
-	out.to.Topic = t.topic
-	if out.record, err = record.Encode(m, room); err != nil || !t.native {
+func route(ctx context.Context, t *target, router *group.Router, m *driver.Message, room *record.Room, mayWait bool) (out outgoing, err error) {
+	out.to.Topic, out.router = t.topic, router
+	if out.record, err = record.Encode(m, room); err != nil || router == nil {
 		return out, err
 	}
 	if err = checkNativeSend(m); err == nil {
-		out.router = s.routers.get(s.conn.client, t)
-		out.to, err = out.router.Route(ctx, &out.record, mayWait)
+		out.to, err = router.Route(ctx, &out.record, mayWait)
 	}
 	return out, err
 }

@@ -18,6 +18,7 @@ var errRevoked = fmt.Errorf("%w: a message was taken back, and will be delivered
 type session struct {
 	conn    *conn
 	routers routers
+	outlet  atomic.Pointer[outlet] // of the last send
 
 	// unconfirmed waits for the last settlement, if nobody has yet. It belongs to
 	// Settle, Commit and Close, which do not overlap.

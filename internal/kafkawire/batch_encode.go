@@ -19,58 +19,99 @@ func nextSequence(sequence int32, records int) int32 {
 	return int32((int64(sequence) + int64(records)) & math.MaxInt32)
 }
 
-// fitting counts the leading records that make a batch within limit: one at least.
-func fitting(records []Record, limit int) int {
-	size := batchHeaderSize
-	for i := range records {
-		if size += records[i].sizeInBatch(); size > limit && i > 0 {
-			return i
-		}
-	}
-	return len(records)
+// A draft is a record batch that is being written.
+type draft struct {
+	rope
+	count         int
+	first, latest int64 // timestamps
 }
 
-// encodeBatch may use the memory of b.
-func encodeBatch(b []byte, records []Record, by identity, sequence int32, attributes uint16) []byte {
-	size, first, latest := batchHeaderSize, records[0].Timestamp, records[0].Timestamp
-	for i := range records {
-		size += records[i].sizeInBatch()
-		latest = max(latest, records[i].Timestamp)
+// takes reports whether r may join within limit, as a first record always may.
+func (d *draft) takes(r *Record, limit int) bool {
+	return d.count == 0 || d.size()+r.sizeInBatch() <= limit
+}
+
+// append copies r, except for a value of loanSize or more.
+func (d *draft) append(r *Record) {
+	size := varBytesSize(len(r.Key)) + varBytesSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
+	for i := range r.Headers {
+		size += varBytesSize(len(r.Headers[i].Key)) + varBytesSize(len(r.Headers[i].Value))
 	}
+	d.begin(r.Timestamp, size)
+	b := appendVarBytes(d.b, r.Key)
+	if len(r.Value) < loanSize {
+		b = appendVarBytes(b, r.Value)
+	} else {
+		d.b = binary.AppendVarint(b, int64(len(r.Value)))
+		d.add(r.Value)
+		b = d.b
+	}
+	b = binary.AppendVarint(b, int64(len(r.Headers)))
+	for i := range r.Headers {
+		h := &r.Headers[i]
+		b = appendVarBytes(append(binary.AppendVarint(b, int64(len(h.Key))), h.Key...), h.Value)
+	}
+	d.b = b
+}
+
+// begin starts a record whose key, value and headers take size bytes.
+func (d *draft) begin(timestamp int64, size int) {
+	b := d.b
+	if d.count == 0 {
+		b, d.first, d.latest = append(b, make([]byte, batchHeaderSize)...), timestamp, timestamp
+	}
+	if size < loanSize && cap(b)-len(b) < size {
+		b = slices.Grow(b, max(min(len(b), batchLimit-len(b)), size)) // append would grow by a quarter, and copy all again and again
+	}
+	timeDelta, offsetDelta := timestamp-d.first, int64(d.count)
+	size += 1 + varintSize(timeDelta) + varintSize(offsetDelta)
+	b = append(binary.AppendVarint(b, int64(size)), 0) // no attributes
+	d.b = binary.AppendVarint(binary.AppendVarint(b, timeDelta), offsetDelta)
+	d.count, d.latest = d.count+1, max(d.latest, timestamp)
+}
+
+// seal completes the header. It may be called again, also after more records.
+func (d *draft) seal(by identity, sequence int32, attributes uint16) {
 	be := binary.BigEndian
-	b = append(slices.Grow(b[:0], size), make([]byte, lengthEnd)...)
+	b := be.AppendUint64(d.b[:0], 0) // the broker sets the offset
+	b = be.AppendUint32(b, uint32(d.size()-lengthEnd))
 	b = be.AppendUint32(b, math.MaxUint32) // no leader epoch
 	b = append(b, 2, 0, 0, 0, 0)           // the format, and room for the checksum
 	b = be.AppendUint16(b, attributes)
-	b = be.AppendUint32(b, uint32(len(records)-1))
-	b = be.AppendUint64(b, uint64(first))
-	b = be.AppendUint64(b, uint64(latest))
+	b = be.AppendUint32(b, uint32(d.count-1))
+	b = be.AppendUint64(b, uint64(d.first))
+	b = be.AppendUint64(b, uint64(d.latest))
 	b = be.AppendUint64(b, uint64(by.id))
 	b = be.AppendUint16(b, uint16(by.epoch))
 	b = be.AppendUint32(b, uint32(sequence))
-	b = be.AppendUint32(b, uint32(len(records)))
-	for i := range records {
-		b = appendRecord(b, &records[i], records[i].Timestamp-first, int64(i))
+	b = be.AppendUint32(b, uint32(d.count))
+	var sum uint32
+	for piece := range d.pieces(attributesAt) {
+		sum = crc32.Update(sum, castagnoli, piece)
 	}
-	be.PutUint32(b[lengthAt:], uint32(len(b)-lengthEnd))
-	be.PutUint32(b[checksumAt:], crc32.Checksum(b[attributesAt:], castagnoli))
-	return b
+	be.PutUint32(b[checksumAt:], sum)
 }
 
-func appendRecord(b []byte, r *Record, timeDelta, offsetDelta int64) []byte {
-	size := 1 + varintSize(timeDelta) + varintSize(offsetDelta) + varBytesSize(len(r.Key)) + varBytesSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
-	for _, h := range r.Headers {
-		size += varBytesSize(len(h.Key)) + varBytesSize(len(h.Value))
+// deal copies the first n records to front, and the others to back.
+func (d *draft) deal(n int, front, back *draft) {
+	all := reader{b: d.flat()[batchHeaderSize:]}
+	for i := range d.count {
+		to := front
+		if i >= n {
+			to = back
+		}
+		r := reader{b: all.varBytes()}
+		r.take(1) // attributes
+		timestamp := d.first + r.varint()
+		r.varint() // offset
+		to.begin(timestamp, len(r.b))
+		to.b = append(to.b, r.b...)
 	}
-	b = append(binary.AppendVarint(b, int64(size)), 0) // no attributes
-	b = binary.AppendVarint(binary.AppendVarint(b, timeDelta), offsetDelta)
-	b = appendVarBytes(appendVarBytes(b, r.Key), r.Value)
-	b = binary.AppendVarint(b, int64(len(r.Headers)))
-	for _, h := range r.Headers {
-		b = append(binary.AppendVarint(b, int64(len(h.Key))), h.Key...)
-		b = appendVarBytes(b, h.Value)
-	}
-	return b
+}
+
+func (d *draft) reset() {
+	d.rope.reset()
+	d.count = 0
 }
 
 func varintSize(v int64) int { return (bits.Len64(uint64(v<<1^v>>63)|1) + 6) / 7 }

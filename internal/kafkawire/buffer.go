@@ -2,20 +2,6 @@ package kafkawire
 
 import "sync"
 
-// A buffer holds a batch or a request, which are large and do not live long.
-type buffer struct{ b []byte }
-
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
-
-// newBuffer returns an empty buffer.
-func newBuffer() *buffer { return buffers.Get().(*buffer) }
-
-// free gives up the buffer with its bytes. It need not be called.
-func (b *buffer) free() {
-	b.b = b.b[:0]
-	buffers.Put(b)
-}
-
 // largeFrame is the size from which an answer's memory is worth using again.
 const largeFrame = 512 << 10
 

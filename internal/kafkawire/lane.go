@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/produce"
 
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -23,39 +22,9 @@ const pipeline = 5
 // hundreds of records, so small batches in a row only pay where the way to it is long.
 const gatherTime = 5 * time.Millisecond
 
-// idleRoom is for how many records a lane without work keeps memory.
-const idleRoom = 64
-
-// A load is some records with their callbacks.
-type load struct {
-	records   []Record
-	callbacks []func(int64, error)
-}
-
-func (l load) succeed(first int64) {
-	for i, done := range l.callbacks {
-		done(first+int64(i), nil)
-	}
-}
-
-func (l load) fail(err error) {
-	for _, done := range l.callbacks {
-		done(-1, err)
-	}
-}
-
-// A flight is a batch that has its sequence numbers. Every attempt sends the
-// same bytes.
-type flight struct {
-	load
-	batch *buffer
-	made  time.Time
-	call  *call // the attempt under way
-
-	landed  bool // written, at offset
-	offset  int64
-	inDoubt bool // an attempt may have written it
-}
+// queueLimit is how many full batches may wait before [Producer.Send] does. More
+// would not go sooner, and their memory would have left the processor's caches.
+const queueLimit = 2
 
 // A lane is a producer's way into one partition. Its goroutine runs while it
 // has work, and owns the fields that the producer's mutex does not guard.
@@ -64,9 +33,9 @@ type lane struct {
 	to       TopicPartition
 	wake     signal
 
-	queue   load
-	queued  int // bytes
-	wanted  int // so many make it worth waking the goroutine
+	queue   []*flight     // without sequence numbers; only the last one grows
+	wanted  int           // so many records make it worth waking the goroutine
+	shorter chan struct{} // closed when the queue loses a batch; nil if nobody waits
 	running bool
 
 	identity   identity
@@ -75,7 +44,7 @@ type lane struct {
 	limit      int // bytes in a batch
 	flights    []*flight
 	held       bool // the queue waits to fill a batch
-	spare      load // empty, with room for the next queue
+	refill     refill
 }
 
 func (l *lane) run() {
@@ -104,10 +73,7 @@ func (l *lane) run() {
 func (l *lane) hasWork() bool {
 	l.producer.mu.Lock()
 	defer l.producer.mu.Unlock()
-	l.running = len(l.flights) > 0 || len(l.queue.records) > 0
-	if !l.running && cap(l.queue.records)+cap(l.spare.records) > idleRoom {
-		l.queue, l.spare = load{}, load{}
-	}
+	l.running = len(l.flights) > 0 || len(l.queue) > 0
 	return l.running
 }
 
@@ -141,13 +107,31 @@ func (l *lane) step(window int) (err error) {
 			return err
 		}
 		l.flights = slices.Delete(l.flights, 0, 1)
-		head.succeed(head.offset)
-		head.batch.free()
-		clear(head.records)
-		clear(head.callbacks)
-		l.spare = load{head.records[:0], head.callbacks[:0]}
+		l.confirm(head)
 		return nil
 	}
+}
+
+// confirm reports a batch that has landed, and may give its senders time to send more.
+func (l *lane) confirm(f *flight) {
+	expected := 0
+	if len(l.flights) == 0 {
+		expected = l.refill.expect(f.count, l.queued())
+	}
+	if f.finish(l.to, nil); expected == 0 {
+		return
+	}
+	late := time.NewTimer(refillTime)
+	defer late.Stop()
+	for !l.watch(expected) {
+		select {
+		case <-l.wake:
+		case <-late.C:
+			l.refill.waited(l.watch(expected))
+			return
+		}
+	}
+	l.refill.waited(true)
 }
 
 // launch sends, in order, those of the first batches that are not under way.
@@ -166,7 +150,7 @@ func (l *lane) launch(window int) error {
 			return err
 		}
 		req, k := new(produceRequest), new(call)
-		req.add(l.to, f.batch.b)
+		req.add(l.to, &f.rope)
 		if err := s.start(context.Background(), req, answerTimeout, k); err != nil {
 			return err
 		}
@@ -175,40 +159,34 @@ func (l *lane) launch(window int) error {
 	return nil
 }
 
-// gathering tells how much longer only a full batch may follow those under way.
-// Single records never wait for each other.
+// gathering tells how much longer the batches under way may only be joined by a
+// second, full one. Single records never wait for each other.
 func (l *lane) gathering() time.Duration {
-	if n := len(l.flights); n > 0 && len(l.flights[n-1].records) > 1 {
-		return gatherTime - time.Since(l.flights[n-1].made)
+	if n := len(l.flights); n > 0 && l.flights[n-1].count > 1 {
+		return gatherTime - time.Since(l.flights[n-1].sealed)
 	}
 	return 0
 }
 
-// cut makes a flight of the front of the queue, unless that is empty or had better grow.
+// cut gives the first batch of the queue its sequence numbers, unless there is none or it had better wait.
 func (l *lane) cut() bool {
 	wanted := 1
 	if l.gathering() > 0 {
-		wanted = l.limit
+		wanted = math.MaxInt
 	}
-	l.producer.mu.Lock()
-	if l.queued < wanted {
-		l.wanted, l.held = wanted, wanted > 1
-		l.producer.mu.Unlock()
+	if wanted > 1 && len(l.flights) > 1 || !l.watch(wanted) {
+		l.held = wanted > 1
 		return false
 	}
-	q := l.queue
-	n := fitting(q.records, l.limit)
-	if n == len(q.records) {
-		l.queue, l.queued, l.spare = l.spare, 0, load{}
-	} else {
-		l.queue, l.queued = load{q.records[n:], q.callbacks[n:]}, l.queued-sizeOf(q.records[:n])
-		q = load{q.records[:n:n], q.callbacks[:n:n]}
+	f := l.dequeue()
+	for f.size() > l.limit && f.count > 1 {
+		var back *flight
+		f, back = f.halves()
+		l.requeue(back)
 	}
-	l.wanted = math.MaxInt
-	l.producer.mu.Unlock()
-	f := &flight{load: q, batch: newBuffer(), made: time.Now()}
-	f.batch.b = encodeBatch(f.batch.b, f.records, l.identity, l.sequence, 0)
-	l.sequence = nextSequence(l.sequence, n)
+	f.seal(l.identity, l.sequence, 0)
+	f.sealed = time.Now()
+	l.sequence = nextSequence(l.sequence, f.count)
 	l.flights = append(l.flights, f)
 	return true
 }
@@ -218,10 +196,9 @@ func (l *lane) collect(f *flight) error {
 	if f.call == nil {
 		return nil
 	}
-	var res produce.Response
-	err := f.call.await(context.Background(), &res)
+	res, err := f.call.awaitProduced(context.Background())
 	if f.call = nil; err == nil {
-		f.offset, err = produced(&res, l.to)
+		f.offset, err = res.offsetIn(l.to)
 	}
 	f.landed = err == nil
 	f.inDoubt = f.inDoubt || err != nil && !refusedUnwritten(err)
@@ -249,9 +226,9 @@ func (l *lane) recover(err error, retries *backoff) bool {
 		head = *l.flights[0]
 	}
 	switch invalid := isAny(err, driver.ErrTooLarge, driver.ErrFormat, kafka.InvalidTimestamp); {
-	case invalid && !head.inDoubt && len(head.records) > 1:
+	case invalid && !head.inDoubt && head.count > 1:
 		// One bad record, or the size of the batch, must not fail the others.
-		l.limit = len(head.batch.b) / 2
+		l.limit = head.size() / 2
 		l.restart(0, err)
 		return false
 	case invalid:
@@ -269,11 +246,9 @@ func (l *lane) recover(err error, retries *backoff) bool {
 		}
 	}
 	l.restart(len(l.flights), err)
-	l.producer.mu.Lock()
-	rest := l.queue
-	l.queue, l.queued = load{}, 0
-	l.producer.mu.Unlock()
-	rest.fail(about(err, "write to %v", l.to))
+	for _, f := range l.takeQueue() {
+		f.finish(l.to, about(err, "write to %v", l.to))
+	}
 	return true
 }
 
@@ -287,22 +262,19 @@ func (l *lane) restart(failing int, cause error) {
 			failing = max(failing, i+1) // what is before it cannot be sent after it
 		}
 	}
-	var back load
+	var back []*flight
 	for i, f := range l.flights {
 		switch {
 		case f.landed:
-			f.succeed(f.offset)
+			f.finish(l.to, nil)
 		case f.inDoubt && !gone:
-			f.fail(fmt.Errorf("%w: %w", driver.ErrInDoubt, cause))
+			f.finish(l.to, fmt.Errorf("%w: %w", driver.ErrInDoubt, cause))
 		case i < failing:
-			f.fail(cause)
+			f.finish(l.to, cause)
 		default:
-			back = load{append(back.records, f.records...), append(back.callbacks, f.callbacks...)}
+			back = append(back, f)
 		}
 	}
 	l.flights, l.identified = nil, false
-	l.producer.mu.Lock()
-	defer l.producer.mu.Unlock()
-	l.queue = load{append(back.records, l.queue.records...), append(back.callbacks, l.queue.callbacks...)}
-	l.queued += sizeOf(back.records)
+	l.requeue(back...)
 }

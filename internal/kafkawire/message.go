@@ -55,30 +55,33 @@ func appendString(b []byte, s string) []byte {
 	return append(binary.BigEndian.AppendUint16(b, uint16(len(s))), s...)
 }
 
-// encodeRequest gives a whole frame, with room for the correlation id at byte 8.
-// It may use the memory of b.
-func encodeRequest(b []byte, req protocol.Message, version int16, clientID string) ([]byte, error) {
+// encodeRequest fills an empty frame, with room for the correlation id at byte 8.
+func encodeRequest(frame *rope, req protocol.Message, version int16, clientID string) error {
 	if req.ApiKey() == protocol.TxnOffsetCommit {
-		var frame bytes.Buffer
-		err := protocol.WriteRequest(&frame, version, 0, clientID, req)
-		return frame.Bytes(), err
+		w := bytes.NewBuffer(frame.b)
+		err := protocol.WriteRequest(w, version, 0, clientID, req)
+		frame.b = w.Bytes()
+		return err
 	}
-	b = append(b[:0], 0, 0, 0, 0)
+	b := append(frame.b, 0, 0, 0, 0)
 	b = binary.BigEndian.AppendUint16(b, uint16(req.ApiKey()))
 	b = binary.BigEndian.AppendUint16(b, uint16(version))
 	b = binary.BigEndian.AppendUint32(b, 0)
-	b = appendString(b, clientID)
-	if f, ok := req.(bodyWriter); ok {
-		b = f.appendBody(b)
-	} else {
+	frame.b = appendString(b, clientID)
+	switch req := req.(type) {
+	case *produceRequest:
+		req.writeBody(frame)
+	case bodyWriter:
+		frame.b = req.appendBody(frame.b)
+	default:
 		body, err := protocol.Marshal(version, reflect.ValueOf(req).Elem().Interface())
 		if err != nil {
-			return nil, err
+			return err
 		}
-		b = append(b, body...)
+		frame.b = append(frame.b, body...)
 	}
-	binary.BigEndian.PutUint32(b, uint32(len(b)-4))
-	return b, nil
+	binary.BigEndian.PutUint32(frame.b, uint32(frame.size()-4))
+	return nil
 }
 
 // decodeResponse reads a whole frame into the struct that res points to.

@@ -1,10 +1,11 @@
 package kafkawire
 
 import (
+	"cmp"
+	"context"
 	"encoding/binary"
 
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/produce"
 )
 
 // A produceRequest is of version 7 or 8, which are alike.
@@ -20,12 +21,12 @@ type produceTopic struct {
 
 type producePartition struct {
 	index int32
-	batch []byte
+	batch *rope
 }
 
 func (*produceRequest) ApiKey() protocol.ApiKey { return protocol.Produce } //nolint:revive // the name is kafka-go's
 
-func (r *produceRequest) add(to TopicPartition, batch []byte) {
+func (r *produceRequest) add(to TopicPartition, batch *rope) {
 	if n := len(r.topics); n == 0 || r.topics[n-1].name != to.Topic {
 		r.topics = append(r.topics, produceTopic{name: to.Topic})
 	}
@@ -33,9 +34,9 @@ func (r *produceRequest) add(to TopicPartition, batch []byte) {
 	t.partitions = append(t.partitions, producePartition{to.Partition, batch})
 }
 
-func (r *produceRequest) appendBody(b []byte) []byte {
+func (r *produceRequest) writeBody(frame *rope) {
 	const null, allReplicas = 0xffff, 0xffff
-	be := binary.BigEndian
+	be, b := binary.BigEndian, frame.b
 	if r.transactionalID == "" {
 		b = be.AppendUint16(b, null)
 	} else {
@@ -48,23 +49,63 @@ func (r *produceRequest) appendBody(b []byte) []byte {
 		b = be.AppendUint32(appendString(b, t.name), uint32(len(t.partitions)))
 		for _, p := range t.partitions {
 			b = be.AppendUint32(b, uint32(p.index))
-			b = append(be.AppendUint32(b, uint32(len(p.batch))), p.batch...)
+			frame.b = be.AppendUint32(b, uint32(p.batch.size()))
+			for piece := range p.batch.pieces(0) {
+				frame.add(piece)
+			}
+			b = frame.b
 		}
 	}
-	return b
+	frame.b = b
 }
 
-// produced finds the offset of the batch for one partition in an answer.
-func produced(res *produce.Response, to TopicPartition) (int64, error) {
-	for _, t := range res.Topics {
-		for _, p := range t.Partitions {
-			if t.Topic != to.Topic || p.Partition != to.Partition {
-				continue
+// A produceResponse is of version 7 or 8, which has more to say about a refusal.
+type produceResponse struct {
+	version    int16
+	partitions []produced
+}
+
+type produced struct {
+	to     TopicPartition
+	offset int64
+	err    error
+}
+
+func (res *produceResponse) readBody(b []byte) error {
+	r := reader{b: b}
+	text := func() string { return string(r.take(max(int64(r.int16()), 0))) } // -1 is null
+	for topics := r.count(int64(r.int32())); topics > 0 && r.err == nil; topics-- {
+		topic := text()
+		for left := r.count(int64(r.int32())); left > 0 && r.err == nil; left-- {
+			to, code, offset := TopicPartition{topic, r.int32()}, r.int16(), r.int64()
+			r.take(16) // the time of the append, and the start of the log
+			var reason string
+			if res.version >= 8 {
+				for i := range r.count(int64(r.int32())) {
+					r.int32() // the place of a bad record
+					if why := text(); i == 0 {
+						reason = why
+					}
+				}
+				reason = cmp.Or(reason, text())
 			}
-			if len(p.RecordErrors) > 0 {
-				p.ErrorMessage = p.RecordErrors[0].BatchIndexErrorMessage
-			}
-			return p.BaseOffset, refusal(p.ErrorCode, p.ErrorMessage)
+			res.partitions = append(res.partitions, produced{to, offset, refusal(code, reason)})
+		}
+	}
+	return r.err
+}
+
+// awaitProduced waits for the answer to a produceRequest.
+func (k *call) awaitProduced(ctx context.Context) (*produceResponse, error) {
+	res := &produceResponse{version: k.version}
+	return res, k.await(ctx, res)
+}
+
+// offsetIn finds the offset of the batch for one partition.
+func (res *produceResponse) offsetIn(to TopicPartition) (int64, error) {
+	for _, p := range res.partitions {
+		if p.to == to {
+			return p.offset, p.err
 		}
 	}
 	return 0, errIncomplete

@@ -16,14 +16,15 @@ import (
 
 // A Producer writes records outside transactions: each once, and in the order
 // of the calls within a partition. A record leaves at once if nothing is under
-// way; what queues up behind a request forms the next batch. It has a socket of its own to each broker, is
-// safe for concurrent use and ends with its client.
+// way or has just been (see [refill]); what queues up behind a request forms the next
+// batch. It has a socket of its own to each broker, is safe for concurrent use and ends with its client.
 type Producer struct {
 	client *Client
 
-	mu    sync.Mutex // guards lanes, links, and the queue of each lane
-	lanes map[TopicPartition]*lane
-	links map[string]*link
+	mu     sync.Mutex // guards lanes, latest, links, and the queue of each lane
+	lanes  map[TopicPartition]*lane
+	latest *lane // of the last record
+	links  map[string]*link
 
 	identifying sync.Mutex // guards last
 	last        identity
@@ -45,38 +46,81 @@ func (c *Client) NewProducer() *Producer {
 	}
 }
 
-// Produce queues r, whose slices must not change until done is called, and never blocks.
-// It calls done exactly once, in order within the partition, perhaps before it
-// returns; done must not block. The error is as [driver.Receipt] wants it: it
-// matches ErrInDoubt if the record may have been written, and otherwise it
-// surely was not.
-func (p *Producer) Produce(to TopicPartition, r Record, done func(offset int64, err error)) {
-	if r.Timestamp == 0 {
-		r.Timestamp = time.Now().UnixMilli()
+// Send queues r. It copies r, except that a long value must not change until the
+// outcome is known. While the partition has a long queue it waits, and it fails only if
+// ctx ends meanwhile.
+//
+// Unless it fails, it tells the outcome exactly once, to w and then to the receipt,
+// in order within the partition, and perhaps before it returns. That error matches
+// ErrInDoubt if the record may have been written, and otherwise it surely was not.
+func (p *Producer) Send(ctx context.Context, to TopicPartition, r *Record, w Watcher, receipt driver.Receipt) error {
+	for {
+		shorter := p.offer(to, r, waiter{w, receipt}, queueLimit)
+		if shorter == nil {
+			return nil
+		}
+		select {
+		case <-shorter:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// offer takes r unless more than limit batches are queued. Then it returns a channel
+// that is closed when they may be fewer.
+func (p *Producer) offer(to TopicPartition, r *Record, w waiter, limit int) <-chan struct{} {
+	timed := *r
+	if timed.Timestamp == 0 {
+		timed.Timestamp = time.Now().UnixMilli()
 	}
 	p.mu.Lock()
-	l := p.lanes[to]
-	if l == nil {
-		if len(p.lanes) > cacheLimit {
-			maps.DeleteFunc(p.lanes, func(_ TopicPartition, l *lane) bool { return !l.running })
+	l := p.laneTo(to)
+	if len(l.queue) > limit {
+		defer p.mu.Unlock()
+		if l.shorter == nil {
+			l.shorter = make(chan struct{})
 		}
-		l = &lane{producer: p, to: to, wake: newSignal(), limit: batchLimit}
-		p.lanes[to] = l
+		return l.shorter
 	}
 	l.running = l.running || p.client.spawn(l.run)
 	queued := l.running
 	if queued {
-		l.queue.records = append(l.queue.records, r)
-		l.queue.callbacks = append(l.queue.callbacks, done)
-		if l.queued += r.sizeInBatch(); l.queued >= l.wanted {
-			l.wake.raise()
-		}
+		l.enqueue(&timed, w)
 	}
 	p.mu.Unlock()
 	if !queued {
-		done(-1, p.client.Err())
+		f := newFlight()
+		f.waiters = append(f.waiters, w)
+		f.finish(to, p.client.Err())
 	}
+	return nil
 }
+
+// laneTo needs p.mu.
+func (p *Producer) laneTo(to TopicPartition) *lane {
+	if p.latest != nil && p.latest.to == to {
+		return p.latest
+	}
+	if p.latest = p.lanes[to]; p.latest == nil {
+		if len(p.lanes) > cacheLimit {
+			maps.DeleteFunc(p.lanes, func(_ TopicPartition, l *lane) bool { return !l.running })
+		}
+		p.latest = &lane{producer: p, to: to, wake: newSignal(), limit: batchLimit}
+		p.lanes[to] = p.latest
+	}
+	return p.latest
+}
+
+// Produce is like Send, but never blocks. Nor may done, which learns the outcome.
+func (p *Producer) Produce(to TopicPartition, r Record, done func(offset int64, err error)) {
+	p.offer(to, &r, waiter{watcher: &callback{done}}, math.MaxInt)
+}
+
+// A callback watches one record.
+type callback struct{ done func(int64, error) }
+
+func (c *callback) Landed(_ TopicPartition, _ int, offset int64, err error) { c.done(offset, err) }
 
 // ProduceSync is Produce, waiting. If ctx ends first the error matches
 // [driver.ErrInDoubt], and the record is still on its way.

@@ -1,12 +1,16 @@
 package kafkawire_test
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -102,6 +106,72 @@ func TestARefusedRecordSparesItsNeighbours(t *testing.T) {
 	}
 	pending.Wait()
 	wantCommitted(t, p, want...)
+}
+
+// Long values are written from where they are, and copied only if their batch is halved.
+func TestLongValuesSurviveHalvingAndRepeats(t *testing.T) {
+	var network kafkatest.Network
+	c, p := kafkatest.Connect(t, wire.Config{Dial: network.Dial}), kafkatest.Topic(t, 1, "max.message.bytes", "300000")[0]
+	var pending sync.WaitGroup
+	var want [][]byte
+	producer := c.NewProducer()
+	network.Once(protocol.Produce, kafkatest.LoseAnswer)
+	for i := range 60 {
+		want = append(want, bytes.Repeat([]byte{byte(i)}, []int{10, 100_000, 40_000, 20_000}[i%4]))
+		pending.Add(1)
+		r := wire.Record{Key: []byte("k"), Value: want[i], Headers: []wire.Header{{Key: "h", Value: []byte("v")}}}
+		producer.Produce(p, r, func(offset int64, err error) {
+			if err != nil || offset != int64(i) {
+				t.Errorf("record %d: offset %d, error %v", i, offset, err)
+			}
+			pending.Done()
+		})
+		if i == 1 {
+			pending.Wait()
+		}
+	}
+	pending.Wait()
+	got := kafkatest.ReadAll(t, c, p, wire.ReadCommitted)
+	if !slices.EqualFunc(got, want, func(r wire.Record, v []byte) bool { return bytes.Equal(r.Value, v) && len(r.Headers) == 1 }) {
+		t.Fatalf("the %d records read differ from the %d written", len(got), len(want))
+	}
+}
+
+// A tally counts the records that it is told of, as a watcher and as their receipt.
+type tally struct{ watched, done atomic.Int64 }
+
+func (c *tally) Landed(_ wire.TopicPartition, records int, _ int64, _ error) {
+	c.watched.Add(int64(records))
+}
+
+func (c *tally) Done(error) { c.done.Add(1) }
+
+func TestSendWaitsBehindALongQueue(t *testing.T) {
+	var network kafkatest.Network
+	ctx, c, ps := kafkatest.Context(t), kafkatest.Connect(t, wire.Config{Dial: network.Dial}), kafkatest.Topic(t, 2)
+	var outcomes tally
+	producer, written := c.NewProducer(), network.Once(protocol.Produce, kafkatest.Swallow)
+	send := func(ctx context.Context, p wire.TopicPartition) error {
+		return producer.Send(ctx, p, &wire.Record{Value: make([]byte, 600_000)}, &outcomes, &outcomes)
+	}
+	check(t, send(ctx, ps[0]))
+	<-written
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	taken := int64(1)
+	for ; send(ended, ps[0]) == nil; taken++ {
+		if taken > 10 {
+			t.Fatal("the queue has no bound")
+		}
+	}
+	check(t, send(ended, ps[1]))
+	last := make(chan error)
+	go func() { last <- send(ctx, ps[0]) }()
+	c.Close()
+	check(t, <-last)
+	if watched, done := outcomes.watched.Load(), outcomes.done.Load(); watched != taken+2 || done != taken+2 {
+		t.Fatalf("of %d records taken, the watcher heard of %d, and %d receipts were done", taken+2, watched, done)
+	}
 }
 
 func TestProducerFollowsATopicThatIsDeletedAndMadeAgain(t *testing.T) {

@@ -59,15 +59,8 @@ func (r *Record) Size() int {
 func (r *Record) sizeInBatch() int {
 	const recordOverhead, headerOverhead = 36, 10 // with every varint at its longest
 	n := recordOverhead + len(r.Key) + len(r.Value)
-	for _, h := range r.Headers {
-		n += headerOverhead + len(h.Key) + len(h.Value)
-	}
-	return n
-}
-
-func sizeOf(records []Record) (n int) {
-	for i := range records {
-		n += records[i].sizeInBatch()
+	for i := range r.Headers {
+		n += headerOverhead + len(r.Headers[i].Key) + len(r.Headers[i].Value)
 	}
 	return n
 }

@@ -112,6 +112,8 @@ func (k *call) await(ctx context.Context, res any) error {
 	return decodeResponse(k.frame.b, k.key, k.version, res)
 }
 
+var requests = sync.Pool{New: func() any { return new(rope) }}
+
 // start writes req as the call k. An error means that nothing was written.
 // The socket fails if no answer comes within timeout.
 func (s *socket) start(ctx context.Context, req protocol.Message, timeout time.Duration, k *call) (err error) {
@@ -119,9 +121,10 @@ func (s *socket) start(ctx context.Context, req protocol.Message, timeout time.D
 	if k.version, err = s.version(req); err != nil {
 		return err
 	}
-	frame := newBuffer()
-	defer frame.free()
-	if frame.b, err = encodeRequest(frame.b, req, k.version, s.client.cfg.ClientID); err != nil {
+	frame := requests.Get().(*rope)
+	defer requests.Put(frame)
+	defer frame.reset()
+	if err := encodeRequest(frame, req, k.version, s.client.cfg.ClientID); err != nil {
 		return err
 	}
 	s.writing.Lock()
@@ -142,7 +145,7 @@ func (s *socket) start(ctx context.Context, req protocol.Message, timeout time.D
 
 	binary.BigEndian.PutUint32(frame.b[8:], k.id)
 	defer context.AfterFunc(ctx, func() { s.fail(errRetired) })()
-	if _, err := s.conn.Write(frame.b); err != nil {
+	if err := frame.writeTo(s.conn); err != nil {
 		s.fail(err)
 	}
 	return nil

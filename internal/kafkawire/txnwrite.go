@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/segmentio/kafka-go/protocol/produce"
-
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -29,8 +27,15 @@ type run struct {
 	places  []int // of the records, among the writes
 	limit   int   // bytes in a batch
 
-	batch *buffer // the next, kept for further attempts; nil until it is made
-	count int     // its records
+	batch *flight // the next, kept for further attempts; nil until it is made
+}
+
+// cut makes the next batch.
+func (r *run) cut() {
+	r.batch = newFlight()
+	for i := 0; i < len(r.records) && r.batch.takes(&r.records[i], r.limit); i++ {
+		r.batch.append(&r.records[i])
+	}
 }
 
 // Produce writes in the transaction, in order within each partition, and
@@ -101,24 +106,24 @@ func (t *Transactor) writeRound(ctx context.Context, runs []*run, offsets []int6
 			continue
 		}
 		if r.batch == nil {
-			r.batch, r.count = newBuffer(), fitting(r.records, r.limit)
-			r.batch.b = encodeBatch(r.batch.b, r.records[:r.count], t.identity, t.sequences[r.to], transactionalBit)
+			r.cut()
+			r.batch.seal(t.identity, t.sequences[r.to], transactionalBit)
 		}
-		p.req.add(r.to, r.batch.b)
-		p.size, p.runs = p.size+len(r.batch.b), append(p.runs, r)
+		p.req.add(r.to, &r.batch.rope)
+		p.size, p.runs = p.size+r.batch.size(), append(p.runs, r)
 	}
 	for addr, p := range parcels {
 		p.call, p.err = t.client.send(ctx, addr, p.req, 0, nil)
 	}
 	for _, p := range parcels {
-		var res produce.Response
+		var res *produceResponse
 		if p.err == nil {
-			p.err = p.call.await(ctx, &res)
+			res, p.err = p.call.awaitProduced(ctx)
 		}
 		for _, r := range p.runs {
 			err := p.err
 			if err == nil {
-				err = t.advance(r, &res, offsets)
+				err = t.advance(r, res, offsets)
 			}
 			if err != nil {
 				t.failed(err)
@@ -130,20 +135,21 @@ func (t *Transactor) writeRound(ctx context.Context, runs []*run, offsets []int6
 }
 
 // advance applies the answer to a run's batch.
-func (t *Transactor) advance(r *run, res *produce.Response, offsets []int64) error {
-	first, err := produced(res, r.to)
-	if errors.Is(err, driver.ErrTooLarge) && r.count > 1 {
-		r.limit, r.batch = len(r.batch.b)/2, nil
+func (t *Transactor) advance(r *run, res *produceResponse, offsets []int64) error {
+	first, err := res.offsetIn(r.to)
+	count := r.batch.count
+	if errors.Is(err, driver.ErrTooLarge) && count > 1 {
+		r.limit, r.batch = r.batch.size()/2, nil
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	for i, place := range r.places[:r.count] {
+	for i, place := range r.places[:count] {
 		offsets[place] = first + int64(i)
 	}
-	t.sequences[r.to] = nextSequence(t.sequences[r.to], r.count)
+	t.sequences[r.to] = nextSequence(t.sequences[r.to], count)
 	r.batch.free()
-	r.records, r.places, r.batch = r.records[r.count:], r.places[r.count:], nil
+	r.records, r.places, r.batch = r.records[count:], r.places[count:], nil
 	return nil
 }

@@ -81,17 +81,23 @@ type faultyConn struct {
 	net.Conn
 	network *Network
 	deaf    atomic.Bool
+
+	left  int   // bytes of the request that is being written
+	fault Fault // of that request
 }
 
-// Write relies on the client writing one whole request at a time.
+// Write relies on each request beginning a write, with its header whole.
 func (c *faultyConn) Write(b []byte) (int, error) {
-	fault := Pass
-	c.network.mu.Lock()
-	if c.network.judge != nil {
-		fault = c.network.judge(protocol.ApiKey(binary.BigEndian.Uint16(b[4:])))
+	if c.left <= 0 {
+		c.left, c.fault = 4+int(binary.BigEndian.Uint32(b)), Pass
+		c.network.mu.Lock()
+		if c.network.judge != nil {
+			c.fault = c.network.judge(protocol.ApiKey(binary.BigEndian.Uint16(b[4:])))
+		}
+		c.network.mu.Unlock()
 	}
-	c.network.mu.Unlock()
-	switch fault {
+	c.left -= len(b)
+	switch c.fault {
 	case LoseRequest:
 		return 0, io.ErrClosedPipe
 	case Swallow:

@@ -15,6 +15,8 @@ import (
 const (
 	// recountEvery is how often a topic is checked for new partitions.
 	recountEvery = 30 * time.Second
+	// recountAfter is how many records in a row, none failed, may go by the last count.
+	recountAfter = 64
 	// A stream of sends that never pauses changes partition after this much.
 	burstRecords, burstBytes = 1000, 1 << 20
 )
@@ -35,6 +37,7 @@ type Router struct {
 
 	mu         sync.Mutex // guards the fields below
 	partitions int
+	trusted    int // records that may yet be routed before partitions is checked
 	current    int32
 	records    int // sent to the current partition
 	bytes      int
@@ -49,24 +52,21 @@ func NewRouter(client Counter, topic string) *Router { return &Router{client: cl
 
 // Route gives the partition for r, and may add a header to it. With mayWait it
 // now and then waits for earlier records to be sent. Unless it fails, it must be
-// followed by one call of [Router.Sent].
+// reported to [Router.Sent] or [Router.Landed].
 func (t *Router) Route(ctx context.Context, r *kafkawire.Record, mayWait bool) (kafkawire.TopicPartition, error) {
-	n, err := t.client.PartitionCount(ctx, t.topic, recountEvery)
-	if errors.Is(err, driver.ErrInvalidDestination) {
-		n, err = 1, nil // the send itself finds that the topic is gone
-	}
-	if err == nil && r.Key == nil && mayWait {
-		err = t.endBurst(ctx)
-	}
-	if err != nil {
-		return kafkawire.TopicPartition{}, err
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.partitions == 0 || n < t.partitions { // the topic is new, or was made anew
-		t.current, t.trail, t.header = rand.Int32N(int32(n)), nil, nil
+	if t.inFlight == 0 || t.trusted <= 0 {
+		if err := t.recount(ctx); err != nil {
+			return kafkawire.TopicPartition{}, err
+		}
 	}
-	t.partitions = n
+	if r.Key == nil && mayWait {
+		if err := t.endBurst(ctx); err != nil {
+			return kafkawire.TopicPartition{}, err
+		}
+	}
+	t.trusted--
 	t.inFlight++
 	if r.Key != nil {
 		return kafkawire.TopicPartition{Topic: t.topic, Partition: kafkawire.PartitionFor(r.Key, t.partitions)}, nil
@@ -83,22 +83,45 @@ func (t *Router) Route(ctx context.Context, r *kafkawire.Record, mayWait bool) (
 }
 
 // Sent takes the offset of a routed record, or -1 if it failed. It does not block.
-func (t *Router) Sent(to kafkawire.TopicPartition, offset int64) {
+func (t *Router) Sent(to kafkawire.TopicPartition, offset int64) { t.Landed(to, 1, offset) }
+
+// Landed is Sent for so many records, and takes the offset of the last.
+func (t *Router) Landed(to kafkawire.TopicPartition, records int, offset int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if offset >= 0 && to.Partition == t.current {
+	if offset < 0 {
+		t.trusted = 0
+	} else if to.Partition == t.current {
 		t.trail = t.trail.with(mark{to.Partition, offset})
 	}
-	if t.inFlight--; t.inFlight == 0 && t.landed != nil {
+	if t.inFlight -= records; t.inFlight == 0 && t.landed != nil {
 		close(t.landed)
 		t.landed = nil
 	}
 }
 
-func (t *Router) endBurst(ctx context.Context) error {
+// recount needs t.mu, and releases it meanwhile.
+func (t *Router) recount(ctx context.Context) error {
+	t.mu.Unlock()
+	n, err := t.client.PartitionCount(ctx, t.topic, recountEvery)
 	t.mu.Lock()
+	if errors.Is(err, driver.ErrInvalidDestination) {
+		n = 1 // the send itself finds that the topic is gone
+	} else if err != nil {
+		return err
+	}
+	if t.partitions == 0 || n < t.partitions { // the topic is new, or was made anew
+		t.current, t.trail, t.header = rand.Int32N(int32(n)), nil, nil
+	}
+	if t.partitions, t.trusted = n, recountAfter; err != nil {
+		t.trusted = 0
+	}
+	return nil
+}
+
+// endBurst needs t.mu, and releases it while it waits.
+func (t *Router) endBurst(ctx context.Context) error {
 	if t.partitions == 1 || t.inFlight == 0 || t.records < burstRecords && t.bytes < burstBytes {
-		t.mu.Unlock()
 		return nil
 	}
 	if t.landed == nil {
@@ -106,6 +129,7 @@ func (t *Router) endBurst(ctx context.Context) error {
 	}
 	landed := t.landed
 	t.mu.Unlock()
+	defer t.mu.Lock()
 	select {
 	case <-landed:
 		return nil
