@@ -68,7 +68,7 @@ func TestVerdicts(t *testing.T) {
 		{"core row differs", "queue.once", broken.Twist{}.Differing("queue.once"), conformance.Fail, "core behaviour"},
 		{"core row unsupported", "queue.once", broken.Twist{}.Refusing("queue.once"), conformance.Fail, "core behaviour"},
 		{"unknown id", "tx.atomik", broken.Twist{}.Differing("tx.atomik"), conformance.Fail, "not in the catalogue"},
-		{"no reason", "tx.atomic", broken.Twist{Declared: []driver.Difference{{Row: "tx.atomic"}}}, conformance.Fail, "no reason"},
+		{"no reason", "tx.atomic", broken.Twist{Declared: []driver.Difference{{ID: "tx.atomic"}}}, conformance.Fail, "no reason"},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) { want(t, runRow(t, test.row, test.twist.On), test.verdict, test.says) })

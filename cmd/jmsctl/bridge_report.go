@@ -60,8 +60,8 @@ func printDifferences(out *strings.Builder, end, other string, list []jms.Differ
 	fmt.Fprintf(out, "\nWhat the %s does differently:\n", end)
 	for _, d := range list {
 		if d.Unsupported {
-			d.Row += " (not supported)"
+			d.ID += " (not supported)"
 		}
-		fmt.Fprintf(out, "  %s: %s\n", escape(d.Row), escape(d.Reason))
+		fmt.Fprintf(out, "  %s: %s\n", escape(d.ID), escape(d.Reason))
 	}
 }

@@ -83,5 +83,5 @@ func (b modest) Connect(ctx context.Context, o driver.Options) (driver.Conn, err
 type modestConn struct{ driver.Conn }
 
 func (modestConn) Info() driver.Info {
-	return driver.Info{Differences: []driver.Difference{{Row: "browse.lists", Unsupported: true, Reason: "It says so."}}}
+	return driver.Info{Differences: []driver.Difference{{ID: "browse.lists", Unsupported: true, Reason: "It says so."}}}
 }

@@ -145,7 +145,7 @@ func (r *run) probe(ctx context.Context, report *Report) error {
 	report.Product, report.Version = info.Product, info.Version
 	for _, d := range info.Differences {
 		if !d.Unsupported {
-			r.differs = append(r.differs, d.Row)
+			r.differs = append(r.differs, d.ID)
 		}
 	}
 	return r.env.CheckWire(ctx)

@@ -47,9 +47,9 @@ func newTarget(ctx context.Context, b conformance.Backend) (*target, error) {
 	}
 	t.info = conn.Info()
 	for _, d := range t.info.Differences {
-		t.declared[d.Row] = model.Differs
+		t.declared[d.ID] = model.Differs
 		if d.Unsupported {
-			t.declared[d.Row] = model.Unsupported
+			t.declared[d.ID] = model.Unsupported
 		}
 	}
 	if conn.ClientID() != "" {

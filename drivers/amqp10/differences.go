@@ -7,24 +7,24 @@ func (c *conn) differences() []driver.Difference {
 		return classicDifferences()
 	}
 	return []driver.Difference{
-		{Row: "redeliver.flag.lost", Reason: "Artemis counts the deliveries of an AMQP connection that is cut only sometimes, as two of its own clean-ups race."},
-		{Row: "restart.flag", Reason: "Artemis does not store a delivery count before it delivers, unless persist-delivery-count-before-delivery is set."},
-		{Row: "temp.gone", Reason: "Artemis recreates the address of a temporary topic that has ended, and cannot be asked about it without doing so."},
-		{Row: "shared.name-clash", Reason: "Artemis keeps an idle shared durable subscription just as it keeps a Core client's unshared one, so an unshared consumer of a later connection can take it over."},
+		{ID: "redeliver.flag.lost", Reason: "Artemis counts the deliveries of an AMQP connection that is cut only sometimes, as two of its own clean-ups race."},
+		{ID: "restart.flag", Reason: "Artemis does not store a delivery count before it delivers, unless persist-delivery-count-before-delivery is set."},
+		{ID: "temp.gone", Reason: "Artemis recreates the address of a temporary topic that has ended, and cannot be asked about it without doing so."},
+		{ID: "shared.name-clash", Reason: "Artemis keeps an idle shared durable subscription just as it keeps a Core client's unshared one, so an unshared consumer of a later connection can take it over."},
 	}
 }
 
 func classicDifferences() []driver.Difference {
 	list := []driver.Difference{
-		{Row: "restart.flag", Reason: "Classic does not store the redelivered flag, unless persistJMSRedelivered is set."},
-		{Row: "delay.topic", Reason: "Classic's scheduler holds a delayed message outside the topic, and publishes it when it is due."},
-		{Row: "redeliver.unseen", Reason: "When a link ends, Classic flags either all or none of the messages that it gets back. That can happen with a prefetch of 0 too: Classic signals the end of a TryReceive with a credit of its own, which a message can take."},
-		{Row: "ack.client.consumer-closed", Reason: "Classic keeps returned messages for the same link, which must stay until all that it delivered is settled."},
-		{Row: "order.subset", Reason: "Classic delivers the messages that a consumer returns ahead of older ones that it did not take."},
-		{Row: "browse.lists", Reason: "Classic shows a browser the messages that are delivered and not yet acknowledged."},
+		{ID: "restart.flag", Reason: "Classic does not store the redelivered flag, unless persistJMSRedelivered is set."},
+		{ID: "delay.topic", Reason: "Classic's scheduler holds a delayed message outside the topic, and publishes it when it is due."},
+		{ID: "redeliver.unseen", Reason: "When a link ends, Classic flags either all or none of the messages that it gets back. That can happen with a prefetch of 0 too: Classic signals the end of a TryReceive with a credit of its own, which a message can take."},
+		{ID: "ack.client.consumer-closed", Reason: "Classic keeps returned messages for the same link, which must stay until all that it delivered is settled."},
+		{ID: "order.subset", Reason: "Classic delivers the messages that a consumer returns ahead of older ones that it did not take."},
+		{ID: "browse.lists", Reason: "Classic shows a browser the messages that are delivered and not yet acknowledged."},
 	}
 	for _, row := range []string{"once", "identity", "lifetime", "durable", "mismatch", "name-clash"} {
-		list = append(list, driver.Difference{Row: "shared." + row, Unsupported: true, Reason: "Classic has no shared subscriptions."})
+		list = append(list, driver.Difference{ID: "shared." + row, Unsupported: true, Reason: "Classic has no shared subscriptions."})
 	}
 	return list
 }

@@ -29,11 +29,11 @@ func init() {
 }
 
 // Config says how to reach and use a cluster. It is a [driver.Connector], for
-// jms.Connect; credentials and TLS are options of that call. Only Brokers is
+// jms.Connect; credentials and TLS are options of that call. Only Hosts is
 // required. A field's comment names its URL option.
 type Config struct {
-	// Brokers are tried in turn to find the cluster. The port defaults to 9092.
-	Brokers []string
+	// Hosts are tried in turn to find the cluster. The port defaults to 9092.
+	Hosts []string
 
 	// SASL (sasl) is the mechanism used if there is a user: PLAIN, which is the
 	// default, SCRAM-SHA-256 or SCRAM-SHA-512.
@@ -98,7 +98,7 @@ func (c Config) Format(f fmt.State, verb rune) {
 func open(u *driver.URL) (driver.Connector, error) {
 	p := u.Params
 	c := Config{
-		Brokers:               u.Hosts,
+		Hosts:                 u.Hosts,
 		SASL:                  p.String("sasl", ""),
 		Replicas:              p.Int("replicas", 0),
 		Lease:                 p.Duration("lease", 0),
@@ -119,7 +119,7 @@ func open(u *driver.URL) (driver.Connector, error) {
 
 func (c Config) check() error {
 	switch {
-	case len(c.Brokers) == 0:
+	case len(c.Hosts) == 0:
 		return errors.New("no Kafka broker is named, as in kafka://host:9092")
 	case c.Replicas < 0 || c.Replicas > math.MaxInt16:
 		return fmt.Errorf("replicas must be from 1 to %d", math.MaxInt16)

@@ -23,7 +23,7 @@ func TestEveryURLOptionReachesTheConfig(t *testing.T) {
 	got, err := scheme.Open(u)
 	kafkatest.Check(t, errors.Join(err, u.Params.Err()))
 	want := kafka.Config{
-		Brokers: []string{"a", "b:9093"}, SASL: "SCRAM-SHA-512", Replicas: 3, Lease: 2 * time.Second, NoTrim: true,
+		Hosts: []string{"a", "b:9093"}, SASL: "SCRAM-SHA-512", Replicas: 3, Lease: 2 * time.Second, NoTrim: true,
 		TransactionTimeout: 3 * time.Second, TransactionalIDPrefix: "billing",
 		Native: true, Partitions: 12, Group: "g", StartLatest: true, SessionTimeout: 7 * time.Second,
 	}
@@ -58,7 +58,7 @@ func TestBadURLsAreRefusedBeforeDialling(t *testing.T) {
 func TestATypedConfigConnects(t *testing.T) {
 	t.Parallel()
 	ctx := kafkatest.Context(t)
-	conn, err := jms.Connect(ctx, kafka.Config{Brokers: []string{kafkatest.Addr(t)}})
+	conn, err := jms.Connect(ctx, kafka.Config{Hosts: []string{kafkatest.Addr(t)}})
 	kafkatest.Check(t, err)
 	defer conn.Close(ctx)
 	if info := conn.Info(); info.MaxMessageSize < 1<<20 || len(info.Differences) > 0 {

@@ -51,7 +51,7 @@ func (c Config) Connect(ctx context.Context, o driver.Options) (driver.Conn, err
 	}
 	wire := kafkawire.Config{Dial: o.Dial, SASL: mechanism, ClientID: "polyjms", Heartbeat: o.Heartbeat}
 	var made *conn
-	_, err = driver.FirstHost(ctx, c.Brokers, defaultPort, func(ctx context.Context, addr string) (driver.Conn, error) {
+	_, err = driver.FirstHost(ctx, c.Hosts, defaultPort, func(ctx context.Context, addr string) (driver.Conn, error) {
 		client, err := kafkawire.Connect(ctx, addr, wire)
 		if err != nil {
 			return nil, err

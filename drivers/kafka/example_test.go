@@ -11,7 +11,7 @@ import (
 // This is kafka://broker1,broker2?destinations=native&group=billing in typed form.
 func ExampleConfig() {
 	ctx := context.Background()
-	conn, err := jms.Connect(ctx, kafka.Config{Brokers: []string{"broker1", "broker2"}, Native: true, Group: "billing"})
+	conn, err := jms.Connect(ctx, kafka.Config{Hosts: []string{"broker1", "broker2"}, Native: true, Group: "billing"})
 	if err != nil {
 		log.Fatal(err)
 	}

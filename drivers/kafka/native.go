@@ -39,15 +39,15 @@ func subscriptionGroup(sub subscription) string {
 func nativeDifferences() []driver.Difference {
 	const noDelay = "Kafka cannot hold a record back, and a consumer group reads each partition in order."
 	return []driver.Difference{
-		{Row: "priority.backlog", Reason: "A consumer group reads each partition in the order of its offsets."},
-		{Row: "selector.queue", Unsupported: true, Reason: "A partition has one consumer in a group, so nobody else would get what a selector rejects."},
-		{Row: "order.subset", Reason: "A partition that moves to a consumer may hold messages older than those it has had from its other partitions."},
-		{Row: "browse.lists", Reason: "A consumer group does not record which messages its members hold."},
-		{Row: "ack.client.consumer-closed", Reason: "Only a partition's owner can commit its offset, so a closed consumer keeps the partition until its messages are settled."},
-		{Row: "delay.header", Unsupported: true, Reason: noDelay},
-		{Row: "delay.not-early", Unsupported: true, Reason: noDelay},
-		{Row: "delay.no-blocking", Unsupported: true, Reason: noDelay},
-		{Row: "delay.topic", Unsupported: true, Reason: noDelay},
+		{ID: "priority.backlog", Reason: "A consumer group reads each partition in the order of its offsets."},
+		{ID: "selector.queue", Unsupported: true, Reason: "A partition has one consumer in a group, so nobody else would get what a selector rejects."},
+		{ID: "order.subset", Reason: "A partition that moves to a consumer may hold messages older than those it has had from its other partitions."},
+		{ID: "browse.lists", Reason: "A consumer group does not record which messages its members hold."},
+		{ID: "ack.client.consumer-closed", Reason: "Only a partition's owner can commit its offset, so a closed consumer keeps the partition until its messages are settled."},
+		{ID: "delay.header", Unsupported: true, Reason: noDelay},
+		{ID: "delay.not-early", Unsupported: true, Reason: noDelay},
+		{ID: "delay.no-blocking", Unsupported: true, Reason: noDelay},
+		{ID: "delay.topic", Unsupported: true, Reason: noDelay},
 	}
 }
 

@@ -95,7 +95,7 @@ func TestAMechanismOfTheApplications(t *testing.T) {
 	r := newRig(t)
 	u, err := driver.ParseURL(brokertest.KafkaAppURL(t))
 	r.check(err)
-	config := kafka.Config{Brokers: u.Hosts, Mechanism: plain.Mechanism{Username: u.User, Password: u.Password}}
+	config := kafka.Config{Hosts: u.Hosts, Mechanism: plain.Mechanism{Username: u.User, Password: u.Password}}
 	conn, err := jms.Connect(r.ctx, config)
 	r.check(err)
 	r.check(conn.Close(r.ctx))

@@ -69,7 +69,7 @@ type openTransaction struct {
 }
 
 func (p *transactorPool) cluster() string {
-	return p.conn.opts.User + "@" + strings.Join(p.conn.config.Brokers, ",")
+	return p.conn.opts.User + "@" + strings.Join(p.conn.config.Hosts, ",")
 }
 
 // abandon is called once the connection has ended.

@@ -29,6 +29,17 @@ const (
 	stream QueueType = "stream"
 )
 
+// A Mechanism is a SASL mechanism.
+type Mechanism string
+
+// The mechanisms.
+const (
+	// SASLPlain sends the user and password.
+	SASLPlain Mechanism = "PLAIN"
+	// SASLExternal logs in with the TLS client certificate.
+	SASLExternal Mechanism = "EXTERNAL"
+)
+
 // Config describes how to use a RabbitMQ broker. It is a [driver.Connector].
 // Credentials, TLS and the client id are options of jms.Connect.
 type Config struct {
@@ -57,9 +68,8 @@ type Config struct {
 	// URL option commit=confirmed.
 	ConfirmedCommit bool
 
-	// ExternalAuth logs in with the TLS client certificate, by SASL EXTERNAL, in
-	// place of a password. URL option sasl=external.
-	ExternalAuth bool
+	// SASL is how the client proves who it is: [SASLPlain] if empty. URL option sasl.
+	SASL Mechanism
 
 	// BrokerMessageSize is the broker's max_message_size, which it does not tell
 	// its clients. Zero means the default of its version: 16 MiB from 4.0 on, and
@@ -76,7 +86,7 @@ func open(u *driver.URL) (driver.Connector, error) {
 		TopicExchange:     p.String("topicExchange", ""),
 		AllowScan:         p.Bool("allowScan", false),
 		ConfirmedCommit:   p.Choice("commit", "tx", "confirmed") == "confirmed",
-		ExternalAuth:      p.Choice("sasl", "plain", "external") == "external",
+		SASL:              Mechanism(strings.ToUpper(p.Choice("sasl", "plain", "external"))),
 		BrokerMessageSize: p.Int("brokerMessageSize", 0),
 	}
 	return c, c.check()
@@ -88,6 +98,8 @@ func (c Config) check() error {
 		return errors.New("no RabbitMQ host is given, as in rabbitmq://localhost")
 	case c.QueueType != "" && c.QueueType != Classic && c.QueueType != Quorum:
 		return fmt.Errorf("the queue type must be classic or quorum, not %q", c.QueueType)
+	case c.SASL != "" && c.SASL != SASLPlain && c.SASL != SASLExternal:
+		return fmt.Errorf("%w: the SASL mechanism %q; there are PLAIN and EXTERNAL", driver.ErrNotSupported, c.SASL)
 	case len(c.VirtualHost) > names.MaxLength:
 		return errors.New("the virtual host's name is over 255 bytes")
 	case len(c.TopicExchange) > names.MaxLength || strings.ContainsAny(c.TopicExchange, "\r\n"):
@@ -104,7 +116,7 @@ func (c Config) Connect(ctx context.Context, o driver.Options) (driver.Conn, err
 	if err := c.check(); err != nil {
 		return nil, err
 	}
-	if c.ExternalAuth && (o.TLS == nil || o.User != "" || o.Password != "") {
+	if c.SASL == SASLExternal && (o.TLS == nil || o.User != "" || o.Password != "") {
 		return nil, fmt.Errorf("%w: sasl=external logs in with a client certificate: use rabbitmq+tls://, with no user or password", driver.ErrSecurity)
 	}
 	if o.User == "" && o.Password == "" {

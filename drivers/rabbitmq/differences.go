@@ -4,21 +4,21 @@ import "github.com/polyjms/polyjms/jms/driver"
 
 func differences(c Config) []driver.Difference {
 	list := []driver.Difference{
-		{Row: "redeliver.unseen", Reason: "RabbitMQ flags every message that it takes back, whether or not an application saw it."},
-		{Row: "selector.queue", Reason: "RabbitMQ cannot filter a queue, so the client takes messages to test them, and those that it returns are flagged as redelivered."},
-		{Row: "browse.harmless", Reason: "RabbitMQ shows a message only by delivering it, so a browsed message comes back flagged as redelivered."},
-		{Row: "order.subset", Reason: "While one client holds messages to test them against its selector, RabbitMQ gives later ones to the others."},
-		{Row: "restart.atomic", Reason: "RabbitMQ hands a commit's sends and acknowledgements to their queues one by one, and each queue stores its own."},
-		{Row: "delay.topic", Reason: "RabbitMQ routes a delayed message when it is due, so subscriptions made during the delay get it too."},
+		{ID: "redeliver.unseen", Reason: "RabbitMQ flags every message that it takes back, whether or not an application saw it."},
+		{ID: "selector.queue", Reason: "RabbitMQ cannot filter a queue, so the client takes messages to test them, and those that it returns are flagged as redelivered."},
+		{ID: "browse.harmless", Reason: "RabbitMQ shows a message only by delivering it, so a browsed message comes back flagged as redelivered."},
+		{ID: "order.subset", Reason: "While one client holds messages to test them against its selector, RabbitMQ gives later ones to the others."},
+		{ID: "restart.atomic", Reason: "RabbitMQ hands a commit's sends and acknowledgements to their queues one by one, and each queue stores its own."},
+		{ID: "delay.topic", Reason: "RabbitMQ routes a delayed message when it is due, so subscriptions made during the delay get it too."},
 	}
 	if c.QueueType == Quorum {
-		list = append(list, driver.Difference{Row: "priority.backlog", Reason: "A quorum queue knows two priorities, 0 to 4 and 5 to 9, and delivers two high messages for each normal one."})
-		list = append(list, driver.Difference{Row: "restart.settled", Reason: "AMQP does not tell when a quorum queue has logged an acknowledgement, so a crash brings back those of the last moment, flagged."})
+		list = append(list, driver.Difference{ID: "priority.backlog", Reason: "A quorum queue knows two priorities, 0 to 4 and 5 to 9, and delivers two high messages for each normal one."})
+		list = append(list, driver.Difference{ID: "restart.settled", Reason: "AMQP does not tell when a quorum queue has logged an acknowledgement, so a crash brings back those of the last moment, flagged."})
 	} else {
-		list = append(list, driver.Difference{Row: "restart.settled", Reason: "A classic queue writes acknowledgements to disk lazily, so a crash brings back recently acknowledged messages, flagged."})
+		list = append(list, driver.Difference{ID: "restart.settled", Reason: "A classic queue writes acknowledgements to disk lazily, so a crash brings back recently acknowledged messages, flagged."})
 	}
 	if c.ConfirmedCommit {
-		list = append(list, driver.Difference{Row: "tx.atomic", Reason: "With commit=confirmed the sends are confirmed before the acknowledgements leave, so a failure between them repeats the work."})
+		list = append(list, driver.Difference{ID: "tx.atomic", Reason: "With commit=confirmed the sends are confirmed before the acknowledgements leave, so a failure between them repeats the work."})
 	}
 	return list
 }

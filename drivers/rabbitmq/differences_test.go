@@ -12,7 +12,7 @@ import (
 func TestCrashDifferencesAreDeclaredForBothQueueTypes(t *testing.T) {
 	for _, c := range []Config{{}, {QueueType: Quorum}} {
 		for _, row := range []string{"restart.settled", "restart.atomic"} {
-			if !slices.ContainsFunc(differences(c), func(d driver.Difference) bool { return d.Row == row }) {
+			if !slices.ContainsFunc(differences(c), func(d driver.Difference) bool { return d.ID == row }) {
 				t.Errorf("queue type %q does not declare %s", c.QueueType, row)
 			}
 		}

@@ -101,7 +101,7 @@ func (c *conn) amqpConfig(r role) amqp.Config {
 	properties["product"] = "polyjms"
 	properties.SetClientConnectionName(fmt.Sprintf("%.200s (%s)", c.options.Origin, r))
 	var auth amqp.Authentication = &amqp.PlainAuth{Username: c.options.User, Password: c.options.Password}
-	if c.config.ExternalAuth {
+	if c.config.SASL == SASLExternal {
 		auth = &amqp.ExternalAuth{}
 	}
 	// AMQP's heartbeat is a timeout in whole seconds. The peers write twice in

@@ -30,7 +30,7 @@ func TestURLOptions(t *testing.T) {
 	got, err := parse("rabbitmq://a,b:1/v%2F?queueType=quorum&topicExchange=t&allowScan=true&commit=confirmed&sasl=external&brokerMessageSize=9")
 	want := Config{
 		Hosts: []string{"a", "b:1"}, VirtualHost: "v/", QueueType: Quorum, TopicExchange: "t",
-		AllowScan: true, ConfirmedCommit: true, ExternalAuth: true, BrokerMessageSize: 9,
+		AllowScan: true, ConfirmedCommit: true, SASL: SASLExternal, BrokerMessageSize: 9,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)

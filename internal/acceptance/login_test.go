@@ -100,7 +100,7 @@ func TestSCRAM(t *testing.T) {
 		}
 		_, config := r.split(u)
 		password, _ := u.User.Password()
-		r.works(must(jms.Connect(r.ctx, kafka.Config{Brokers: []string{u.Host}, SASL: "SCRAM-SHA-512"},
+		r.works(must(jms.Connect(r.ctx, kafka.Config{Hosts: []string{u.Host}, SASL: "SCRAM-SHA-512"},
 			jms.WithTLS(config), jms.WithCredentials(u.User.Username(), password)))(r))
 	})
 }
@@ -132,7 +132,7 @@ func TestAnotherKafkaMechanism(t *testing.T) {
 		_, config := r.split(u)
 		connect := func(life time.Duration) (*jms.Conn, error) {
 			token := bearer{u.User.Username(), time.Now().Add(life)}
-			return jms.Connect(r.ctx, kafka.Config{Brokers: []string{u.Host}, Mechanism: token}, jms.WithTLS(config))
+			return jms.Connect(r.ctx, kafka.Config{Hosts: []string{u.Host}, Mechanism: token}, jms.WithTLS(config))
 		}
 		r.works(must(connect(time.Hour))(r))
 		r.fails("an expired token", errorOf(connect(-time.Hour)), jms.ErrSecurity, "invalid_token")

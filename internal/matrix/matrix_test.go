@@ -49,8 +49,8 @@ func TestOnlyUncheckedRowsAreLeftOut(t *testing.T) {
 
 func TestAnyChangeMakesThePageStale(t *testing.T) {
 	declared := declarations{
-		Artemis: {{Row: "restart.flag", Reason: "It forgets."}},
-		Classic: {{Row: "shared.once", Unsupported: true, Reason: "It has none."}},
+		Artemis: {{ID: "restart.flag", Reason: "It forgets."}},
+		Classic: {{ID: "shared.once", Unsupported: true, Reason: "It has none."}},
 	}
 	page, err := render(declared)
 	if err != nil || !reflect.DeepEqual(parse(page), declared) {
@@ -66,11 +66,11 @@ func TestAnyChangeMakesThePageStale(t *testing.T) {
 	}
 	for what, is := range map[string]bool{
 		"one declaration fewer": stale(page),
-		"one more":              stale(page, same, driver.Difference{Row: "tx.atomic", Reason: "It splits."}),
+		"one more":              stale(page, same, driver.Difference{ID: "tx.atomic", Reason: "It splits."}),
 		"one twice":             stale(page, same, same),
-		"an unknown id":         stale(page, same, driver.Difference{Row: "no.such"}),
-		"another reason":        stale(page, driver.Difference{Row: same.Row, Reason: "It lies."}),
-		"another verdict":       stale(page, driver.Difference{Row: same.Row, Reason: same.Reason, Unsupported: true}),
+		"an unknown id":         stale(page, same, driver.Difference{ID: "no.such"}),
+		"another reason":        stale(page, driver.Difference{ID: same.ID, Reason: "It lies."}),
+		"another verdict":       stale(page, driver.Difference{ID: same.ID, Reason: same.Reason, Unsupported: true}),
 		"an edited cell":        stale(strings.Replace(page, "[**unsupported**](#classic)", "pass", 1), same),
 	} {
 		if !is {

@@ -49,10 +49,10 @@ func render(all declarations) (string, error) {
 	for _, b := range backends {
 		columns = append(columns, column{backend: b, Counts: map[string]int{}})
 		for i, d := range all[b.Name] {
-			known := slices.ContainsFunc(catalogue, func(c conformance.Behaviour) bool { return c.ID == d.Row })
-			twice := slices.ContainsFunc(all[b.Name][:i], func(e driver.Difference) bool { return e.Row == d.Row })
+			known := slices.ContainsFunc(catalogue, func(c conformance.Behaviour) bool { return c.ID == d.ID })
+			twice := slices.ContainsFunc(all[b.Name][:i], func(e driver.Difference) bool { return e.ID == d.ID })
 			if !known || twice || strings.ContainsAny(d.Reason, "|\n") {
-				return "", fmt.Errorf("%s: %q is unknown, is declared twice, or has a reason that fits no table", b.Name, d.Row)
+				return "", fmt.Errorf("%s: %q is unknown, is declared twice, or has a reason that fits no table", b.Name, d.ID)
 			}
 		}
 	}
@@ -84,7 +84,7 @@ func render(all declarations) (string, error) {
 // add enters a behaviour in the column, and returns its verdict.
 func (c *column) add(b conformance.Behaviour, declared []driver.Difference) conformance.Verdict {
 	verdict := conformance.Pass
-	if i := slices.IndexFunc(declared, func(d driver.Difference) bool { return d.Row == b.ID }); i >= 0 {
+	if i := slices.IndexFunc(declared, func(d driver.Difference) bool { return d.ID == b.ID }); i >= 0 {
 		n := note{ID: b.ID, Reason: declared[i].Reason, Verdict: conformance.Differs, Weaker: b.Weaker}
 		if declared[i].Unsupported {
 			n.Verdict, n.Weaker = conformance.Unsupported, "the call fails with `ErrNotSupported`"
@@ -107,7 +107,7 @@ func parse(page string) declarations {
 		if heading, ok := strings.CutPrefix(line, "### "); ok {
 			name = strings.TrimSpace(heading)
 		} else if m := noteLine.FindStringSubmatch(line); m != nil {
-			all[name] = append(all[name], driver.Difference{Row: m[1], Unsupported: m[2] == "unsupported", Reason: m[3]})
+			all[name] = append(all[name], driver.Difference{ID: m[1], Unsupported: m[2] == "unsupported", Reason: m[3]})
 		}
 	}
 	return all

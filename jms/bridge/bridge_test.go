@@ -393,7 +393,7 @@ func TestTakingOverASubscription(t *testing.T) {
 
 func TestDryRun(t *testing.T) {
 	withRig(t, func(r *rig) {
-		both, weaker := driver.Difference{Row: "browse.harmless"}, driver.Difference{Row: "priority.backlog"}
+		both, weaker := driver.Difference{ID: "browse.harmless"}, driver.Difference{ID: "priority.backlog"}
 		r.src.info.Differences = []driver.Difference{both}
 		r.dst.info = driver.Info{MaxMessageSize: 5, Differences: []driver.Difference{both, weaker}}
 		r.src.put(orders, "1", "too long")

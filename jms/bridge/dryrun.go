@@ -39,7 +39,7 @@ func (b *Bridge) DryRun(ctx context.Context) ([]Plan, error) {
 		near, far := l.way.source.Info(), l.way.target.Info()
 		plan := Plan{From: l.route.From, To: l.route.To, Back: l.back, Depth: -1}
 		for _, d := range far.Differences {
-			if !declares(near, d.Row) {
+			if !declares(near, d.ID) {
 				plan.Differences = append(plan.Differences, d)
 			}
 		}
@@ -73,7 +73,7 @@ func (p *Plan) note(format string, args ...any) {
 }
 
 func declares(info jms.Info, row string) bool {
-	return slices.ContainsFunc(info.Differences, func(d jms.Difference) bool { return d.Row == row })
+	return slices.ContainsFunc(info.Differences, func(d jms.Difference) bool { return d.ID == row })
 }
 
 // survey browses the queue of l.

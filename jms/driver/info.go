@@ -26,8 +26,8 @@ type Info struct {
 
 // A Difference declares that one behaviour is weaker on a backend, or refused.
 type Difference struct {
-	// Row is the id of the behaviour in the catalogue, such as "tx.atomic".
-	Row string
+	// ID is that of the behaviour in the catalogue, such as "tx.atomic".
+	ID string
 
 	// Unsupported is set if the behaviour is refused with [ErrNotSupported].
 	// Otherwise the suite checks the row's weaker guarantee.

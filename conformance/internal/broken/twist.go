@@ -178,7 +178,7 @@ const Reason = "The broker is like that"
 
 func (w Twist) declaring(unsupported bool, rows []string) Twist {
 	for _, row := range rows {
-		w.Declared = append(slices.Clip(w.Declared), driver.Difference{Row: row, Unsupported: unsupported, Reason: Reason})
+		w.Declared = append(slices.Clip(w.Declared), driver.Difference{ID: row, Unsupported: unsupported, Reason: Reason})
 	}
 	return w
 }

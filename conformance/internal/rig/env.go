@@ -44,7 +44,7 @@ func (e *Env) Probe(ctx context.Context) (jms.Info, error) {
 	}
 	e.Declared = map[string]driver.Difference{}
 	for _, d := range info.Differences {
-		e.Declared[d.Row] = d
+		e.Declared[d.ID] = d
 	}
 	return info, nil
 }
