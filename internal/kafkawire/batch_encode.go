@@ -6,6 +6,8 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+
+	"github.com/polyjms/polyjms/internal/sendbuf"
 )
 
 // An identity is what a broker knows a producer by.
@@ -19,62 +21,65 @@ func nextSequence(sequence int32, records int) int32 {
 	return int32((int64(sequence) + int64(records)) & math.MaxInt32)
 }
 
+// maxKept is the most memory of a batch or a request that is kept for another.
+const maxKept = 4 << 20
+
 // A draft is a record batch that is being written.
 type draft struct {
-	rope
+	sendbuf.Buffer
 	count         int
 	first, latest int64 // timestamps
 }
 
 // takes reports whether r may join within limit, as a first record always may.
 func (d *draft) takes(r *Record, limit int) bool {
-	return d.count == 0 || d.size()+r.sizeInBatch() <= limit
+	return d.count == 0 || d.Len()+r.sizeInBatch() <= limit
 }
 
-// append copies r, except for a value of loanSize or more.
+// append copies r, except for a value of sendbuf.MinLoan or more.
 func (d *draft) append(r *Record) {
 	size := varBytesSize(len(r.Key)) + varBytesSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
 	for i := range r.Headers {
 		size += varBytesSize(len(r.Headers[i].Key)) + varBytesSize(len(r.Headers[i].Value))
 	}
 	d.begin(r.Timestamp, size)
-	b := appendVarBytes(d.b, r.Key)
-	if len(r.Value) < loanSize {
+	b := appendVarBytes(d.Bytes, r.Key)
+	if len(r.Value) < sendbuf.MinLoan {
 		b = appendVarBytes(b, r.Value)
 	} else {
-		d.b = binary.AppendVarint(b, int64(len(r.Value)))
-		d.add(r.Value)
-		b = d.b
+		d.Bytes = binary.AppendVarint(b, int64(len(r.Value)))
+		d.Lend(r.Value)
+		b = d.Bytes
 	}
 	b = binary.AppendVarint(b, int64(len(r.Headers)))
 	for i := range r.Headers {
 		h := &r.Headers[i]
 		b = appendVarBytes(append(binary.AppendVarint(b, int64(len(h.Key))), h.Key...), h.Value)
 	}
-	d.b = b
+	d.Bytes = b
 }
 
 // begin starts a record whose key, value and headers take size bytes.
 func (d *draft) begin(timestamp int64, size int) {
-	b := d.b
+	b := d.Bytes
 	if d.count == 0 {
 		b, d.first, d.latest = append(b, make([]byte, batchHeaderSize)...), timestamp, timestamp
 	}
-	if size < loanSize && cap(b)-len(b) < size {
+	if size < sendbuf.MinLoan && cap(b)-len(b) < size {
 		b = slices.Grow(b, max(min(len(b), batchLimit-len(b)), size)) // append would grow by a quarter, and copy all again and again
 	}
 	timeDelta, offsetDelta := timestamp-d.first, int64(d.count)
 	size += 1 + varintSize(timeDelta) + varintSize(offsetDelta)
 	b = append(binary.AppendVarint(b, int64(size)), 0) // no attributes
-	d.b = binary.AppendVarint(binary.AppendVarint(b, timeDelta), offsetDelta)
+	d.Bytes = binary.AppendVarint(binary.AppendVarint(b, timeDelta), offsetDelta)
 	d.count, d.latest = d.count+1, max(d.latest, timestamp)
 }
 
 // seal completes the header. It may be called again, also after more records.
 func (d *draft) seal(by identity, sequence int32, attributes uint16) {
 	be := binary.BigEndian
-	b := be.AppendUint64(d.b[:0], 0) // the broker sets the offset
-	b = be.AppendUint32(b, uint32(d.size()-lengthEnd))
+	b := be.AppendUint64(d.Bytes[:0], 0) // the broker sets the offset
+	b = be.AppendUint32(b, uint32(d.Len()-lengthEnd))
 	b = be.AppendUint32(b, math.MaxUint32) // no leader epoch
 	b = append(b, 2, 0, 0, 0, 0)           // the format, and room for the checksum
 	b = be.AppendUint16(b, attributes)
@@ -86,7 +91,7 @@ func (d *draft) seal(by identity, sequence int32, attributes uint16) {
 	b = be.AppendUint32(b, uint32(sequence))
 	b = be.AppendUint32(b, uint32(d.count))
 	var sum uint32
-	for piece := range d.pieces(attributesAt) {
+	for piece := range d.Pieces(attributesAt) {
 		sum = crc32.Update(sum, castagnoli, piece)
 	}
 	be.PutUint32(b[checksumAt:], sum)
@@ -105,12 +110,15 @@ func (d *draft) deal(n int, front, back *draft) {
 		timestamp := d.first + r.varint()
 		r.varint() // offset
 		to.begin(timestamp, len(r.b))
-		to.b = append(to.b, r.b...)
+		to.Bytes = append(to.Bytes, r.b...)
 	}
 }
 
+// flat gives the bytes in one piece.
+func (d *draft) flat() []byte { return slices.Concat(slices.Collect(d.Pieces(0))...) }
+
 func (d *draft) reset() {
-	d.rope.reset()
+	d.Reset(maxKept)
 	d.count = 0
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/polyjms/polyjms/internal/fuzz"
+	"github.com/polyjms/polyjms/internal/sendbuf"
 )
 
 func draftOf(records []Record) *draft {
@@ -24,7 +25,7 @@ func encodeBatch(b []byte, records []Record, by identity, sequence int32, attrib
 
 func TestADealtDraftEqualsDraftsOfItsParts(t *testing.T) {
 	var records []Record
-	for i, size := range []int{0, loanSize, loanSize - 1, 3, 2 * loanSize, loanSize, 100} {
+	for i, size := range []int{0, sendbuf.MinLoan, sendbuf.MinLoan - 1, 3, 2 * sendbuf.MinLoan, sendbuf.MinLoan, 100} {
 		records = append(records, Record{
 			Timestamp: int64(1000 + i*i*(i%3-1)*20), Key: bytes.Repeat([]byte("k"), i),
 			Value: bytes.Repeat([]byte{byte(i)}, size), Headers: make([]Header, i%3),

@@ -150,7 +150,7 @@ func (l *lane) launch(window int) error {
 			return err
 		}
 		req, k := new(produceRequest), new(call)
-		req.add(l.to, &f.rope)
+		req.add(l.to, &f.Buffer)
 		if err := s.start(context.Background(), req, answerTimeout, k); err != nil {
 			return err
 		}
@@ -179,7 +179,7 @@ func (l *lane) cut() bool {
 		return false
 	}
 	f := l.dequeue()
-	for f.size() > l.limit && f.count > 1 {
+	for f.Len() > l.limit && f.count > 1 {
 		var back *flight
 		f, back = f.halves()
 		l.requeue(back)
@@ -228,7 +228,7 @@ func (l *lane) recover(err error, retries *backoff) bool {
 	switch invalid := isAny(err, driver.ErrTooLarge, driver.ErrFormat, kafka.InvalidTimestamp); {
 	case invalid && !head.inDoubt && head.count > 1:
 		// One bad record, or the size of the batch, must not fail the others.
-		l.limit = head.size() / 2
+		l.limit = head.Len() / 2
 		l.restart(0, err)
 		return false
 	case invalid:

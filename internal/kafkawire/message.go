@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/polyjms/polyjms/internal/sendbuf"
 	"github.com/segmentio/kafka-go/protocol"
 )
 
@@ -56,31 +57,31 @@ func appendString(b []byte, s string) []byte {
 }
 
 // encodeRequest fills an empty frame, with room for the correlation id at byte 8.
-func encodeRequest(frame *rope, req protocol.Message, version int16, clientID string) error {
+func encodeRequest(frame *sendbuf.Buffer, req protocol.Message, version int16, clientID string) error {
 	if req.ApiKey() == protocol.TxnOffsetCommit {
-		w := bytes.NewBuffer(frame.b)
+		w := bytes.NewBuffer(frame.Bytes)
 		err := protocol.WriteRequest(w, version, 0, clientID, req)
-		frame.b = w.Bytes()
+		frame.Bytes = w.Bytes()
 		return err
 	}
-	b := append(frame.b, 0, 0, 0, 0)
+	b := append(frame.Bytes, 0, 0, 0, 0)
 	b = binary.BigEndian.AppendUint16(b, uint16(req.ApiKey()))
 	b = binary.BigEndian.AppendUint16(b, uint16(version))
 	b = binary.BigEndian.AppendUint32(b, 0)
-	frame.b = appendString(b, clientID)
+	frame.Bytes = appendString(b, clientID)
 	switch req := req.(type) {
 	case *produceRequest:
 		req.writeBody(frame)
 	case bodyWriter:
-		frame.b = req.appendBody(frame.b)
+		frame.Bytes = req.appendBody(frame.Bytes)
 	default:
 		body, err := protocol.Marshal(version, reflect.ValueOf(req).Elem().Interface())
 		if err != nil {
 			return err
 		}
-		frame.b = append(frame.b, body...)
+		frame.Bytes = append(frame.Bytes, body...)
 	}
-	binary.BigEndian.PutUint32(frame.b, uint32(frame.size()-4))
+	binary.BigEndian.PutUint32(frame.Bytes, uint32(frame.Len()-4))
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 
+	"github.com/polyjms/polyjms/internal/sendbuf"
 	"github.com/segmentio/kafka-go/protocol"
 )
 
@@ -21,12 +22,12 @@ type produceTopic struct {
 
 type producePartition struct {
 	index int32
-	batch *rope
+	batch *sendbuf.Buffer
 }
 
 func (*produceRequest) ApiKey() protocol.ApiKey { return protocol.Produce } //nolint:revive // the name is kafka-go's
 
-func (r *produceRequest) add(to TopicPartition, batch *rope) {
+func (r *produceRequest) add(to TopicPartition, batch *sendbuf.Buffer) {
 	if n := len(r.topics); n == 0 || r.topics[n-1].name != to.Topic {
 		r.topics = append(r.topics, produceTopic{name: to.Topic})
 	}
@@ -34,9 +35,9 @@ func (r *produceRequest) add(to TopicPartition, batch *rope) {
 	t.partitions = append(t.partitions, producePartition{to.Partition, batch})
 }
 
-func (r *produceRequest) writeBody(frame *rope) {
+func (r *produceRequest) writeBody(frame *sendbuf.Buffer) {
 	const null, allReplicas = 0xffff, 0xffff
-	be, b := binary.BigEndian, frame.b
+	be, b := binary.BigEndian, frame.Bytes
 	if r.transactionalID == "" {
 		b = be.AppendUint16(b, null)
 	} else {
@@ -49,14 +50,14 @@ func (r *produceRequest) writeBody(frame *rope) {
 		b = be.AppendUint32(appendString(b, t.name), uint32(len(t.partitions)))
 		for _, p := range t.partitions {
 			b = be.AppendUint32(b, uint32(p.index))
-			frame.b = be.AppendUint32(b, uint32(p.batch.size()))
-			for piece := range p.batch.pieces(0) {
-				frame.add(piece)
+			frame.Bytes = be.AppendUint32(b, uint32(p.batch.Len()))
+			for piece := range p.batch.Pieces(0) {
+				frame.Lend(piece)
 			}
-			b = frame.b
+			b = frame.Bytes
 		}
 	}
-	frame.b = b
+	frame.Bytes = b
 }
 
 // A produceResponse is of version 7 or 8, which has more to say about a refusal.

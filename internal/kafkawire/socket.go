@@ -13,6 +13,7 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 
+	"github.com/polyjms/polyjms/internal/sendbuf"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -112,7 +113,7 @@ func (k *call) await(ctx context.Context, res any) error {
 	return decodeResponse(k.frame.b, k.key, k.version, res)
 }
 
-var requests = sync.Pool{New: func() any { return new(rope) }}
+var requests = sync.Pool{New: func() any { return new(sendbuf.Buffer) }}
 
 // start writes req as the call k. An error means that nothing was written.
 // The socket fails if no answer comes within timeout.
@@ -121,9 +122,9 @@ func (s *socket) start(ctx context.Context, req protocol.Message, timeout time.D
 	if k.version, err = s.version(req); err != nil {
 		return err
 	}
-	frame := requests.Get().(*rope)
+	frame := requests.Get().(*sendbuf.Buffer)
 	defer requests.Put(frame)
-	defer frame.reset()
+	defer frame.Reset(maxKept)
 	if err := encodeRequest(frame, req, k.version, s.client.cfg.ClientID); err != nil {
 		return err
 	}
@@ -143,9 +144,9 @@ func (s *socket) start(ctx context.Context, req protocol.Message, timeout time.D
 	s.pending = append(s.pending, k)
 	s.mu.Unlock()
 
-	binary.BigEndian.PutUint32(frame.b[8:], k.id)
+	binary.BigEndian.PutUint32(frame.Bytes[8:], k.id)
 	defer context.AfterFunc(ctx, func() { s.fail(errRetired) })()
-	if err := frame.writeTo(s.conn); err != nil {
+	if err := frame.Send(s.conn); err != nil {
 		s.fail(err)
 	}
 	return nil

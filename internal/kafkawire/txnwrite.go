@@ -109,8 +109,8 @@ func (t *Transactor) writeRound(ctx context.Context, runs []*run, offsets []int6
 			r.cut()
 			r.batch.seal(t.identity, t.sequences[r.to], transactionalBit)
 		}
-		p.req.add(r.to, &r.batch.rope)
-		p.size, p.runs = p.size+r.batch.size(), append(p.runs, r)
+		p.req.add(r.to, &r.batch.Buffer)
+		p.size, p.runs = p.size+r.batch.Len(), append(p.runs, r)
 	}
 	for addr, p := range parcels {
 		p.call, p.err = t.client.send(ctx, addr, p.req, 0, nil)
@@ -139,7 +139,7 @@ func (t *Transactor) advance(r *run, res *produceResponse, offsets []int64) erro
 	first, err := res.offsetIn(r.to)
 	count := r.batch.count
 	if errors.Is(err, driver.ErrTooLarge) && count > 1 {
-		r.limit, r.batch = r.batch.size()/2, nil
+		r.limit, r.batch = r.batch.Len()/2, nil
 		return nil
 	}
 	if err != nil {

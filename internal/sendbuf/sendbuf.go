@@ -3,12 +3,13 @@ package sendbuf
 
 import (
 	"io"
+	"iter"
 	"net"
 	"slices"
 )
 
-// minLoan is from what length on a copy costs more than another part in a write.
-const minLoan = 16 << 10
+// MinLoan is from what length on a copy costs more than another part in a write.
+const MinLoan = 16 << 10
 
 // A Buffer holds bytes to send: its own, and long runs that are written from where they lie.
 type Buffer struct {
@@ -26,7 +27,7 @@ type loan struct {
 // Lend appends data, which nobody may change until it is written. Its last byte is
 // copied, so a peer that has received that shows that the loan is over.
 func (b *Buffer) Lend(data []byte) {
-	if len(data) < minLoan {
+	if len(data) < MinLoan {
 		b.Bytes = append(b.Bytes, data...)
 		return
 	}
@@ -47,17 +48,26 @@ func (b *Buffer) Prepend(p []byte) {
 // Len returns the number of bytes to send. It exceeds len(b.Bytes) if any are lent.
 func (b *Buffer) Len() int { return len(b.Bytes) + b.lent }
 
+// Pieces yields the bytes in order, from a place in Bytes before the first loan.
+func (b *Buffer) Pieces(from int) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for _, l := range b.loans {
+			if !yield(b.Bytes[from:l.at]) || !yield(l.data) {
+				return
+			}
+			from = l.at
+		}
+		yield(b.Bytes[from:])
+	}
+}
+
 // Send writes all that b holds, in one system call if w is a TCP connection with room.
 func (b *Buffer) Send(w io.Writer) error {
 	if b.lent == 0 {
 		_, err := w.Write(b.Bytes)
 		return err
 	}
-	parts, from := make(net.Buffers, 0, 2*len(b.loans)+1), 0
-	for _, l := range b.loans {
-		parts, from = append(parts, b.Bytes[from:l.at], l.data), l.at
-	}
-	parts = append(parts, b.Bytes[from:])
+	parts := slices.AppendSeq(make(net.Buffers, 0, 2*len(b.loans)+1), b.Pieces(0))
 	_, err := parts.WriteTo(w)
 	return err
 }

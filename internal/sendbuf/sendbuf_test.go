@@ -14,7 +14,7 @@ func TestABufferSendsWhatAPlainSliceWould(t *testing.T) {
 	for range 200 {
 		var want []byte
 		for range random.IntN(8) {
-			data := make([]byte, []int{0, 1, minLoan - 1, minLoan}[random.IntN(4)])
+			data := make([]byte, []int{0, 1, MinLoan - 1, MinLoan}[random.IntN(4)])
 			_, _ = source.Read(data)
 			switch random.IntN(3) {
 			case 0:
@@ -31,7 +31,7 @@ func TestABufferSendsWhatAPlainSliceWould(t *testing.T) {
 		if err := b.Send(&got); err != nil || b.Len() != len(want) || !bytes.Equal(got.Bytes(), want) {
 			t.Fatalf("sent %d bytes of %d, with the error %v; want the %d that were added", got.Len(), b.Len(), err, len(want))
 		}
-		if b.Reset(2 * minLoan); b.Len() != 0 || cap(b.Bytes) > 2*minLoan {
+		if b.Reset(2 * MinLoan); b.Len() != 0 || cap(b.Bytes) > 2*MinLoan {
 			t.Fatalf("a reset left %d bytes, and space for %d", b.Len(), cap(b.Bytes))
 		}
 	}
