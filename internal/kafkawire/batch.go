@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"iter"
 	"slices"
 
 	"github.com/segmentio/kafka-go/compress"
@@ -22,6 +23,7 @@ const (
 	magicAt         = 16
 	checksumAt      = 17
 	attributesAt    = 21
+	countAt         = 57
 	batchHeaderSize = 61
 	smallestRecord  = 7
 )
@@ -41,6 +43,9 @@ const (
 	// inflatedLimit bounds what one compressed batch may grow to.
 	inflatedLimit = 256 << 20
 )
+
+// headerBlock bounds the headers that are allocated on the evidence of one record.
+const headerBlock = 16 << 10
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -66,46 +71,50 @@ func parseBatch(b []byte) (batch, error) {
 	h.last = h.first + int64(r.int32())
 	h.firstTime, h.lastTime, h.producer = r.int64(), r.int64(), r.int64()
 	r.take(6) // epoch and sequence
-	h.count, h.payload = r.int32(), r.b
+	h.count, h.payload = r.int32(), r.rest()
 	return h, nil
 }
 
-// appendRecords decodes the records of h from an offset onward.
-func (h batch) appendRecords(records []Record, from int64) ([]Record, error) {
+// decode adds the records of h, from an offset onward, to the room. After a failure
+// the room may have some of them.
+func (h batch) decode(to *recordRoom, from int64) error {
 	payload, err := h.inflate()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	all := reader{b: payload}
 	count := all.count(int64(h.count))
-	records = slices.Grow(records, min(count, len(payload)/smallestRecord))
-	var spare, last []Header // the records of a batch are alike, so their headers share memory
-	for left := count; left > 0; left-- {
+	to.records = slices.Grow(to.records, min(count, len(payload)/smallestRecord))
+	var txn Txn
+	if h.attributes&transactionalBit != 0 {
+		txn = Txn{h.producer, InTxn}
+	}
+	var last []Header // the records of a partition are alike, so their headers share names
+	if n := len(to.records); n > 0 {
+		last = to.records[n-1].Headers
+	}
+	for range count {
 		r := reader{b: all.varBytes()}
 		r.take(1) // attributes
-		record := Record{Timestamp: h.firstTime + r.varint(), Offset: h.first + r.varint(), Key: r.varBytes(), Value: r.varBytes()}
-		if h.attributes&transactionalBit != 0 {
-			record.Txn = Txn{h.producer, InTxn}
-		}
+		timestamp, offset := h.firstTime+r.varint(), h.first+r.varint()
 		if h.attributes&logAppendTimeBit != 0 {
-			record.Timestamp = h.lastTime
+			timestamp = h.lastTime
 		}
-		if n := r.count(r.varint()); n > 0 && record.Offset >= from {
-			if len(spare) < n {
-				spare = make([]Header, max(n, min(left, 256/n)*n))
+		key, value, n := r.varBytes(), r.varBytes(), r.count(r.varint())
+		if r.err == nil && offset >= from {
+			var headers []Header
+			if n > 0 {
+				headers = to.takeHeaders(n, min(n*(cap(to.records)-len(to.records)), headerBlock))
+				r.headers(headers, last)
+				last = headers
 			}
-			record.Headers, spare = spare[:n:n], spare[n:]
-			r.headers(record.Headers, last)
-			last = record.Headers
+			to.records = append(to.records, Record{Offset: offset, Timestamp: timestamp, Key: key, Value: value, Headers: headers, Txn: txn})
 		}
 		if r.err != nil {
-			return nil, r.err
-		}
-		if record.Offset >= from {
-			records = append(records, record)
+			return r.err
 		}
 	}
-	return records, all.err
+	return all.err
 }
 
 // headers fills into, with the names of like where they are the same.
@@ -141,8 +150,10 @@ func (h batch) inflate() ([]byte, error) {
 // marker reads a control batch, whose key is a version and a type. The part is
 // NoTxn if compaction has emptied the batch, or it is of another type.
 func (h batch) marker() (Record, error) {
-	records, err := h.appendRecords(nil, h.first)
-	if len(records) == 0 || len(records[0].Key) < 4 {
+	var room recordRoom
+	err := h.decode(&room, h.first)
+	records := room.records
+	if err != nil || len(records) == 0 || len(records[0].Key) < 4 {
 		return Record{}, err
 	}
 	marker := Record{Offset: records[0].Offset, Timestamp: records[0].Timestamp}
@@ -155,24 +166,45 @@ func (h batch) marker() (Record, error) {
 	return marker, nil
 }
 
-// decodeBatches reads the whole batches in b, which may end in part of one. It
-// leaves out records below from and the aborted transactions, and
-// gives the offset after the last batch that it read, also with an error.
-func decodeBatches(b []byte, from int64, level Isolation, aborted []abortedTxn) (records []Record, next int64, err error) {
+// wholeBatches yields the batches in b, which may end in part of one. Each reaches
+// to its format byte at least.
+func wholeBatches(b []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for len(b) > magicAt {
+			size := max(lengthEnd+int64(binary.BigEndian.Uint32(b[lengthAt:])), magicAt+1)
+			if size > int64(len(b)) || !yield(b[:size]) {
+				return
+			}
+			b = b[size:]
+		}
+	}
+}
+
+// countRecords tells about how many records the batches in b have, before they are checked.
+func countRecords(b []byte) (n int) {
+	for raw := range wholeBatches(b) {
+		if len(raw) >= batchHeaderSize {
+			n += int(min(int64(binary.BigEndian.Uint32(raw[countAt:])), int64(len(raw)/smallestRecord)))
+		}
+	}
+	return n
+}
+
+// decodeBatches reads the whole batches in b into an empty room. It leaves out
+// records below from and the aborted transactions, and gives the offset after
+// the last batch that it read, also with an error.
+func decodeBatches(to *recordRoom, b []byte, from int64, level Isolation, aborted []abortedTxn) (records []Record, next int64, err error) {
 	slices.SortFunc(aborted, func(a, b abortedTxn) int { return cmp.Compare(a.first, b.first) })
 	aborting := map[int64]bool{}
+	to.reserve(countRecords(b))
 	next = from
-	for len(b) > magicAt {
-		size := lengthEnd + int64(binary.BigEndian.Uint32(b[lengthAt:]))
-		if size > int64(len(b)) {
-			break
-		}
-		h, err := parseBatch(b[:max(size, magicAt+1)])
+	for raw := range wholeBatches(b) {
+		h, err := parseBatch(raw)
 		for err == nil && len(aborted) > 0 && aborted[0].first <= h.last {
 			aborting[aborted[0].producer] = true
 			aborted = aborted[1:]
 		}
-		more := records
+		good := len(to.records)
 		switch {
 		case err != nil:
 		case h.attributes&controlBit != 0:
@@ -181,15 +213,15 @@ func decodeBatches(b []byte, from int64, level Isolation, aborted []abortedTxn) 
 				delete(aborting, h.producer)
 			}
 			if level == ReadUncommitted && marker.Txn.Part != NoTxn && marker.Offset >= next {
-				more = append(records, marker)
+				to.records = append(to.records, marker)
 			}
 		case h.attributes&transactionalBit == 0 || !aborting[h.producer]:
-			more, err = h.appendRecords(records, next)
+			err = h.decode(to, next)
 		}
 		if err != nil {
-			return records, next, fmt.Errorf("the record batch at offset %d cannot be read: %w", next, err)
+			return to.records[:good], next, fmt.Errorf("the record batch at offset %d cannot be read: %w", next, err)
 		}
-		records, next, b = more, max(next, h.last+1), b[size:]
+		next = max(next, h.last+1)
 	}
-	return records, next, nil
+	return to.records, next, nil
 }

@@ -199,29 +199,31 @@ func (f *Fetcher) collect(ctx context.Context, p poll, got map[TopicPartition]Fe
 			failure = kafka.ThrottlingQuotaExceeded
 			continue
 		}
-		r, err := f.interpret(ctx, at, answer)
+		frame := p.call.frame
+		room := &frame.room
+		if len(p.from) > 1 {
+			frame, room = nil, new(recordRoom)
+		}
+		r, err := f.interpret(ctx, at, answer, room)
 		if err != nil {
 			failure = f.doubt([]Position{at}, about(err, "read %v", at.TopicPartition))
 			continue
 		}
-		r.Err = about(r.Err, "read %v", at.TopicPartition)
-		if len(p.from) == 1 {
-			r.Frame = p.call.frame
-		}
+		r.Frame, r.Err = frame, about(r.Err, "read %v", at.TopicPartition)
 		got[at.TopicPartition] = r
 	}
 	return failure
 }
 
 // interpret returns an error only if the answer is not final.
-func (f *Fetcher) interpret(ctx context.Context, at Position, answer fetchPartition) (Fetched, error) {
+func (f *Fetcher) interpret(ctx context.Context, at Position, answer fetchPartition, room *recordRoom) (Fetched, error) {
 	r := Fetched{
 		TopicPartition: at.TopicPartition, Next: at.Offset, Err: refusal(answer.code, ""),
 		LogStart: answer.logStart, LastStable: answer.lastStable, HighWatermark: answer.highWatermark,
 	}
 	switch {
 	case r.Err == nil:
-		if r.Records, r.Next, r.Err = decodeBatches(answer.batches, at.Offset, f.level, answer.aborted); r.Next > at.Offset {
+		if r.Records, r.Next, r.Err = decodeBatches(room, answer.batches, at.Offset, f.level, answer.aborted); r.Next > at.Offset {
 			r.Err = nil // a bad batch is reported when it comes first
 		}
 	case Transient(r.Err):

@@ -11,19 +11,22 @@ var errMalformed = errors.New("a length or a number is malformed")
 // err and gives zeros.
 type reader struct {
 	b   []byte
+	at  int // moving an index, unlike a slice, costs nothing during a garbage collection
 	err error
 }
 
-func (r *reader) fail() { r.b, r.err = nil, errMalformed }
+func (r *reader) fail() { r.at, r.err = len(r.b), errMalformed }
+
+func (r *reader) rest() []byte { return r.b[r.at:] }
 
 func (r *reader) take(n int64) []byte {
-	if n < 0 || n > int64(len(r.b)) {
+	if n < 0 || n > int64(len(r.b)-r.at) {
 		r.fail()
 		return nil
 	}
-	b := r.b[:n:n]
-	r.b = r.b[n:]
-	return b
+	from := r.at
+	r.at += int(n)
+	return r.b[from:r.at:r.at]
 }
 
 func (r *reader) fixed(size int64) (v int64) {
@@ -38,23 +41,33 @@ func (r *reader) int32() int32 { return int32(r.fixed(4)) }
 func (r *reader) int64() int64 { return r.fixed(8) }
 
 func (r *reader) uvarint() uint64 {
-	v, n := binary.Uvarint(r.b)
+	v, n := binary.Uvarint(r.rest())
 	if n <= 0 {
 		r.fail()
 		return 0
 	}
-	r.b = r.b[n:]
+	r.at += n
 	return v
 }
 
 func (r *reader) varint() int64 {
-	v := r.uvarint()
+	var v uint64
+	switch b := r.rest(); {
+	case len(b) > 0 && b[0] < 0x80:
+		v = uint64(b[0])
+		r.at++
+	case len(b) > 1 && b[1] < 0x80:
+		v = uint64(b[0]&0x7f) | uint64(b[1])<<7
+		r.at += 2
+	default:
+		v = r.uvarint()
+	}
 	return int64(v>>1) ^ -int64(v&1)
 }
 
 // count checks a number of items, each of which takes a byte at least.
 func (r *reader) count(n int64) int {
-	if n < 0 || n > int64(len(r.b)) {
+	if n < 0 || n > int64(len(r.b)-r.at) {
 		r.fail()
 		return 0
 	}
