@@ -1,7 +1,7 @@
 // Package journal keeps a state machine up to date with a one-partition Kafka
-// topic, and writes to it. A writer learns what came of its command by reading
-// its own record back, so the order of the log settles every race and nobody
-// leads.
+// topic, and writes to it. A writer learns what came of its command by applying
+// the log up to its own record, so the order of the log settles every race and
+// nobody leads.
 //
 // A journal also looks after its log: it answers probes, evicts owners that do
 // not, writes snapshots and deletes the records before them.
@@ -12,7 +12,6 @@ package journal
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -77,6 +76,8 @@ type Journal[C, R any, M replica.Machine[C, R]] struct {
 	end  context.CancelCauseFunc
 	wg   sync.WaitGroup
 
+	behind chan struct{} // see hurry
+
 	// Guarded by the monitor.
 	machine M
 	state   *replica.State[C, R]
@@ -97,6 +98,7 @@ func Open[C, R any, M replica.Machine[C, R]](ctx, life context.Context, cfg Conf
 		cfg:       cfg,
 		partition: kafkawire.TopicPartition{Topic: cfg.Topic},
 		jitter:    1 + rand.Float64(),
+		behind:    make(chan struct{}, 1),
 		machine:   cfg.New(),
 		peers:     map[replica.Owner]*peer{},
 		pending:   map[int64]*Pending[R]{},
@@ -108,7 +110,8 @@ func Open[C, R any, M replica.Machine[C, R]](ctx, life context.Context, cfg Conf
 	}
 	j.owner = NewOwner()
 	j.life, j.end = context.WithCancelCause(life)
-	j.wg.Go(func() { j.Fail(j.follow(fetcher)) })
+	from := j.state.Next
+	j.wg.Go(func() { j.Fail(j.follow(fetcher, from)) })
 	if err := j.catchUp(ctx, end); err != nil {
 		j.Abandon()
 		return nil, err
@@ -168,6 +171,7 @@ func (j *Journal[C, R, M]) Sync(ctx context.Context) error {
 }
 
 func (j *Journal[C, R, M]) catchUp(ctx context.Context, end int64) error {
+	j.hurry()
 	if err := j.cfg.Monitor.Await(ctx, j.life, func() bool { return j.state.Next >= end }); err != nil {
 		return err
 	}
@@ -191,71 +195,4 @@ func Fetch(ctx context.Context, f *kafkawire.Fetcher, p kafkawire.TopicPartition
 		return kafkawire.Fetched{Next: from}, err
 	}
 	return answers[0], answers[0].Err
-}
-
-func (j *Journal[C, R, M]) follow(f *kafkawire.Fetcher) error {
-	for next := j.state.Next; ; {
-		got, err := Fetch(j.life, f, j.partition, next)
-		if err == nil && got.Next > next {
-			next, err = got.Next, j.applyAll(got)
-		}
-		if err != nil {
-			return fmt.Errorf("follow topic %s: %w", j.cfg.Topic, err)
-		}
-	}
-}
-
-func (j *Journal[C, R, M]) applyAll(got kafkawire.Fetched) error {
-	j.cfg.Monitor.Lock()
-	defer j.cfg.Monitor.Unlock()
-	probed := false
-	for _, raw := range got.Records {
-		if part := raw.Txn.Part; part == kafkawire.TxnCommit || part == kafkawire.TxnAbort {
-			j.state.End(raw.Offset, raw.Txn.Producer, part == kafkawire.TxnCommit)
-			continue
-		}
-		r, err := replica.Decode[C](raw.Value)
-		if errors.Is(err, driver.ErrFormat) {
-			j.cfg.Warn(fmt.Errorf("skipped offset %d of topic %s: %w", raw.Offset, j.cfg.Topic, err))
-			continue
-		}
-		if err == nil {
-			err = j.apply(raw, r)
-		}
-		if err != nil {
-			j.Fail(fmt.Errorf("topic %s: %w", j.cfg.Topic, err)) // before anybody acts on the machine
-			return err
-		}
-		probed = r.By != j.owner && (probed || r.Probe == j.owner)
-	}
-	j.state.Next = got.Next
-	j.history.start = got.LogStart
-	if probed {
-		j.write(replica.Record[C]{})
-	}
-	if got.Next >= got.HighWatermark {
-		j.snapshotIfDue()
-	}
-	if j.cfg.Changed != nil {
-		j.cfg.Changed(j.machine)
-	}
-	j.cfg.Monitor.Broadcast()
-	return nil
-}
-
-func (j *Journal[C, R, M]) apply(raw kafkawire.Record, r replica.Record[C]) error {
-	producer := replica.NoTxn
-	if raw.Txn.Part == kafkawire.InTxn {
-		producer = raw.Txn.Producer
-	}
-	result, evicted := j.state.Apply(raw.Offset, r, producer)
-	j.observe(r, evicted)
-	j.history.note(raw, r.By, r.Snapshot, j.cfg.Lease)
-	if r.By == j.owner {
-		j.resolve(r.Seq, result)
-	}
-	if evicted == j.owner {
-		return ErrEvicted
-	}
-	return nil
 }

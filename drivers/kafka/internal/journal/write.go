@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
 	"github.com/polyjms/polyjms/internal/kafkawire"
@@ -43,7 +44,7 @@ func (p *Pending[R]) Wait(ctx context.Context) (result R, err error) {
 
 // Submit writes a command without waiting, whether or not the monitor is
 // locked. Commands reach the log in the order of the calls. If one cannot be
-// written, the journal ends.
+// written, the journal ends. The journal keeps what c points to.
 func (j *Journal[C, R, M]) Submit(c C) *Pending[R] {
 	return j.write(replica.Record[C]{Do: &c})
 }
@@ -74,6 +75,7 @@ func (j *Journal[C, R, M]) SubmitIn(ctx context.Context, tx *kafkawire.Transacto
 	if _, err := tx.Produce(ctx, kafkawire.Write{To: j.partition, Record: encode(r)}); err != nil {
 		return result, fmt.Errorf("write to topic %s: %w", j.cfg.Topic, err)
 	}
+	j.hurry()
 	return p.Wait(ctx)
 }
 
@@ -85,10 +87,13 @@ func (j *Journal[C, R, M]) write(r replica.Record[C]) *Pending[R] {
 	}
 	p := j.expect(&r)
 	j.last = p
-	j.cfg.Producer.Produce(j.partition, encode(r), func(_ int64, err error) {
+	raw := encode(r)
+	j.cfg.Producer.Produce(j.partition, raw, func(offset int64, err error) {
 		if err != nil {
 			j.Fail(fmt.Errorf("write to topic %s: %w", j.cfg.Topic, err))
+			return
 		}
+		j.applyWritten(kafkawire.Record{Offset: offset, Timestamp: time.Now().UnixMilli(), Value: raw.Value}, r)
 	})
 	return p
 }

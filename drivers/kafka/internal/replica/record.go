@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 
@@ -42,6 +43,10 @@ func (r Record[C]) Encode() []byte {
 	r.Version = Version
 	return mustMarshal(r)
 }
+
+// Verbatim reports whether a value that [Record.Encode] gave surely decodes to the
+// record that it was made of. JSON replaces text that is not UTF-8.
+func Verbatim(value []byte) bool { return !bytes.Contains(value, []byte(`\ufffd`)) }
 
 // Decode reads what [Record.Encode] gives. It fails with
 // [driver.ErrNotSupported] for another version, past which nobody may read, and

@@ -1,0 +1,135 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
+	"github.com/polyjms/polyjms/internal/kafkawire"
+	"github.com/polyjms/polyjms/jms/driver"
+)
+
+// restTime is how long the follower waits between fetches while its owner is the
+// only writer. The broker's receipts then tell all that a fetch would, and one that
+// shows a record of another ends the rest.
+const restTime = 10 * time.Millisecond
+
+func (j *Journal[C, R, M]) follow(f *kafkawire.Fetcher, next int64) error {
+	for {
+		got, err := Fetch(j.life, f, j.partition, next)
+		alone := false
+		if err == nil && got.Next > next {
+			next = got.Next
+			alone, err = j.applyAll(got)
+		}
+		if err != nil {
+			return fmt.Errorf("follow topic %s: %w", j.cfg.Topic, err)
+		}
+		if alone && got.Next >= got.HighWatermark {
+			select {
+			case <-time.After(restTime):
+			case <-j.behind:
+			case <-j.life.Done():
+			}
+		}
+	}
+}
+
+// hurry ends the follower's rest, or its next, as the log has a record that only
+// it can apply.
+func (j *Journal[C, R, M]) hurry() {
+	select {
+	case j.behind <- struct{}{}:
+	default:
+	}
+}
+
+// applyAll reports whether the records were all the owner's, outside transactions.
+func (j *Journal[C, R, M]) applyAll(got kafkawire.Fetched) (alone bool, err error) {
+	j.cfg.Monitor.Lock()
+	defer j.cfg.Monitor.Unlock()
+	j.history.start = got.LogStart
+	if got.Next <= j.state.Next {
+		return true, nil
+	}
+	alone, probed := true, false
+	for _, raw := range got.Records {
+		if raw.Offset < j.state.Next {
+			continue
+		}
+		alone = alone && raw.Txn.Part == kafkawire.NoTxn
+		if part := raw.Txn.Part; part == kafkawire.TxnCommit || part == kafkawire.TxnAbort {
+			j.state.End(raw.Offset, raw.Txn.Producer, part == kafkawire.TxnCommit)
+			continue
+		}
+		r, err := replica.Decode[C](raw.Value)
+		if errors.Is(err, driver.ErrFormat) {
+			j.cfg.Warn(fmt.Errorf("skipped offset %d of topic %s: %w", raw.Offset, j.cfg.Topic, err))
+			continue
+		}
+		if err == nil {
+			err = j.apply(raw, r)
+		}
+		if err != nil {
+			j.Fail(fmt.Errorf("topic %s: %w", j.cfg.Topic, err)) // before anybody acts on the machine
+			return false, err
+		}
+		alone = alone && r.By == j.owner
+		probed = r.By != j.owner && (probed || r.Probe == j.owner)
+	}
+	j.state.Next = got.Next
+	if probed {
+		j.write(replica.Record[C]{})
+	}
+	j.applied(got.Next >= got.HighWatermark)
+	return alone, nil
+}
+
+// applyWritten takes one of the owner's records from the broker's receipt. All
+// in-sync replicas have it at its offset, so if that is the next, reading it back
+// would give just this.
+func (j *Journal[C, R, M]) applyWritten(raw kafkawire.Record, r replica.Record[C]) {
+	j.cfg.Monitor.Lock()
+	defer j.cfg.Monitor.Unlock()
+	if raw.Offset < j.state.Next || j.life.Err() != nil {
+		return
+	}
+	if raw.Offset > j.state.Next || !replica.Verbatim(raw.Value) {
+		j.hurry()
+		return
+	}
+	if err := j.apply(raw, r); err != nil {
+		j.Fail(fmt.Errorf("topic %s: %w", j.cfg.Topic, err))
+		return
+	}
+	j.applied(true)
+}
+
+func (j *Journal[C, R, M]) apply(raw kafkawire.Record, r replica.Record[C]) error {
+	producer := replica.NoTxn
+	if raw.Txn.Part == kafkawire.InTxn {
+		producer = raw.Txn.Producer
+	}
+	result, evicted := j.state.Apply(raw.Offset, r, producer)
+	j.observe(r, evicted)
+	j.history.note(raw, r.By, r.Snapshot, j.cfg.Lease)
+	if r.By == j.owner {
+		j.resolve(r.Seq, result)
+	}
+	if evicted == j.owner {
+		return ErrEvicted
+	}
+	return nil
+}
+
+// applied tells of a change to the machine, which may have reached the end of the log.
+func (j *Journal[C, R, M]) applied(atEnd bool) {
+	if atEnd {
+		j.snapshotIfDue()
+	}
+	if j.cfg.Changed != nil {
+		j.cfg.Changed(j.machine)
+	}
+	j.cfg.Monitor.Broadcast()
+}
