@@ -67,6 +67,7 @@ func (g *Group) Place(w Waiter) (others, ahead int, waiting bool) {
 }
 
 func (g *Group) claim(by replica.Owner, c Command) (granted []Grant) {
+	granted = slices.Grow(granted, max(0, min(c.Want, len(c.Offsets))))
 	for _, offset := range c.Offsets {
 		if len(granted) >= c.Want {
 			break

@@ -26,6 +26,9 @@ func (s Set) Has(offset int64) bool { return s.Gap(offset) != offset }
 
 // Gap returns the first offset at or after from that is not in the set.
 func (s Set) Gap(from int64) int64 {
+	if from >= s.End() {
+		return from
+	}
 	i := sort.Search(len(s), func(i int) bool { return s[i][1] > from })
 	if i < len(s) && s[i][0] <= from {
 		return s[i][1]
@@ -46,6 +49,10 @@ func (s *Set) add(n Span) {
 		return
 	}
 	set := *s
+	if last := len(set) - 1; last >= 0 && set[last][1] == n[0] {
+		set[last][1] = n[1]
+		return
+	}
 	first := sort.Search(len(set), func(i int) bool { return set[i][1] >= n[0] })
 	end := sort.Search(len(set), func(i int) bool { return set[i][0] > n[1] })
 	if first < end {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/polyjms/polyjms/internal/kafkawire"
@@ -177,19 +176,34 @@ func (c *Consumer) asMember(ctx context.Context, tenure int, request func(kafkaw
 func (c *Consumer) Held(tags []driver.Tag) []driver.Tag {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(tags), func(tag driver.Tag) bool { return c.held[tag].entry == nil })
+	return c.held.Among(tags)
 }
 
 // gather finds the entries of deliveries, by partition.
 func (c *Consumer) gather(tags []driver.Tag) (map[*partition][]*entry, error) {
 	entries := map[*partition][]*entry{}
+	all := make([]*entry, 0, len(tags))
+	var p *partition // of all[first:]
+	first := 0
+	file := func() {
+		if run := all[first:len(all):len(all)]; entries[p] != nil {
+			entries[p] = append(entries[p], run...)
+		} else if len(run) > 0 {
+			entries[p] = run
+		}
+	}
 	for _, tag := range tags {
-		h, ok := c.held[tag]
+		h, ok := c.held.Get(tag)
 		if !ok {
 			return nil, errRevoked
 		}
-		entries[h.partition] = append(entries[h.partition], h.entry)
+		if h.partition != p {
+			file()
+			p, first = h.partition, len(all)
+		}
+		all = append(all, h.entry)
 	}
+	file()
 	return entries, nil
 }
 
@@ -239,11 +253,10 @@ func (c *Consumer) giveBack(p *partition, entries []*entry, failed bool) {
 func (c *Consumer) release(tags []driver.Tag, accepted bool) {
 	now := time.Now()
 	for _, tag := range tags {
-		h, ok := c.held[tag]
+		h, ok := c.held.Take(tag)
 		if !ok {
 			continue
 		}
-		delete(c.held, tag)
 		if accepted {
 			h.entry.finish()
 		}
@@ -323,7 +336,7 @@ func (c *Consumer) Finish(tags []driver.Tag, committed bool) {
 	if committed {
 		changes := map[*partition][]change{}
 		for _, tag := range tags {
-			if h, ok := c.held[tag]; ok {
+			if h, ok := c.held.Get(tag); ok {
 				changes[h.partition] = withDone(changes[h.partition], h.entry)
 			}
 		}

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/polyjms/polyjms/drivers/kafka/internal/unsettled"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -65,7 +65,7 @@ type Consumer struct {
 	mu        monitor      // guards the fields below, the partitions, and calls of the sink
 	interrupt func()       // makes the reader look up from its fetch
 	owned     []*partition // by index; nil for those of other members
-	held      map[driver.Tag]holding
+	held      unsettled.Table[holding]
 	batch     []driver.Delivery // empty outside dispatch
 	credit    int
 	closing   bool
@@ -89,7 +89,7 @@ type holding struct {
 func Open(ctx context.Context, cfg Config) (*Consumer, error) {
 	c := &Consumer{
 		cfg: cfg, turn: make(chan struct{}, 1), interrupt: func() {},
-		held: map[driver.Tag]holding{}, batch: make([]driver.Delivery, 0, handOverSize), idleTime: firstIdleTime, pause: firstPause,
+		batch: make([]driver.Delivery, 0, handOverSize), idleTime: firstIdleTime, pause: firstPause,
 	}
 	var err error
 	if c.partitions, err = cfg.count(ctx); err != nil {
@@ -166,7 +166,7 @@ func (c *Consumer) fail(err error) {
 		return
 	}
 	c.end(err)
-	clear(c.held)
+	c.held.Clear()
 	c.dropAll(err)
 	if !c.closing && c.cfg.Client.Err() == nil {
 		c.cfg.Sink.Fail(err)
@@ -175,10 +175,7 @@ func (c *Consumer) fail(err error) {
 
 // dropAll gives up every partition, with what the broker has not been told.
 func (c *Consumer) dropAll(cause error) {
-	if len(c.held) > 0 {
-		c.cfg.Sink.Revoke(slices.Sorted(maps.Keys(c.held)))
-		clear(c.held)
-	}
+	c.revoke(func(*partition) bool { return true })
 	if c.flush != nil {
 		c.flush.fail(cause)
 		c.flush = nil
@@ -186,6 +183,20 @@ func (c *Consumer) dropAll(cause error) {
 	c.owned = nil
 	c.notify()
 	c.interrupt()
+}
+
+// revoke takes back the deliveries from some partitions.
+func (c *Consumer) revoke(from func(*partition) bool) {
+	var tags []driver.Tag
+	for tag, h := range c.held.All() {
+		if from(h.partition) {
+			tags = append(tags, tag)
+			c.held.Take(tag)
+		}
+	}
+	if len(tags) > 0 {
+		c.cfg.Sink.Revoke(tags)
+	}
 }
 
 func (c *Consumer) each(yield func(*partition) bool) {

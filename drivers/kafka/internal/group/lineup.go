@@ -29,7 +29,7 @@ type fetch struct {
 // finish is called once, when the entry is done for good.
 func (e *entry) finish() {
 	e.record = nil
-	if e.fetch.undone--; e.fetch.undone == 0 && e.fetch.frame != nil {
+	if e.fetch.undone--; e.fetch.undone == 0 {
 		e.fetch.frame.Free()
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -73,7 +72,7 @@ func (c *Consumer) dispatch() (starved bool) {
 		e := p.pop()
 		d := c.cfg.delivery(e, p.suspect)
 		d.Tag = driver.Tag(c.cfg.Tags.Add(1))
-		c.held[d.Tag] = holding{p, e}
+		c.held.Add(d.Tag, holding{p, e})
 		p.held++
 		p.deliveries.count(now)
 		c.credit--
@@ -196,16 +195,7 @@ func (c *Consumer) reposition(p *partition, f kafkawire.Fetched) {
 	}
 	c.cfg.Warn(fmt.Errorf("%v ends at offset %d, before the consumer's %d: it was truncated or made anew, and is read again from its start",
 		f.TopicPartition, f.HighWatermark, p.next))
-	var revoked []driver.Tag
-	for _, tag := range slices.Sorted(maps.Keys(c.held)) {
-		if c.held[tag].partition == p {
-			revoked = append(revoked, tag)
-			delete(c.held, tag)
-		}
-	}
-	if len(revoked) > 0 {
-		c.cfg.Sink.Revoke(revoked)
-	}
+	c.revoke(func(from *partition) bool { return from == p })
 	fresh := &partition{index: p.index, loaded: true, lane: newLane(f.LogStart), ledger: ledger{base: f.LogStart}, dirty: true, leaving: p.leaving}
 	if c.owned[p.index] = fresh; c.cfg.Group == "" {
 		fresh.lent = math.MaxInt64

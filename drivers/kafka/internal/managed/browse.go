@@ -47,7 +47,7 @@ func (l *Log) Browse(ctx context.Context, src driver.Source, yield func(driver.D
 		if settled {
 			continue
 		}
-		raw, err := l.load(ctx, fetcher, span.Last())
+		raw, err := l.borrow(ctx, fetcher, span.Last())
 		if err != nil {
 			return err
 		}
@@ -56,6 +56,7 @@ func (l *Log) Browse(ctx context.Context, src driver.Source, yield func(driver.D
 		}
 		d := driver.Delivery{Count: 1 + returns.Failed + returns.Lost, Seen: returns.Failed}
 		d.Message, d.Err = record.Decode(*raw, l.cfg.Destination)
+		l.giveBack()
 		if !yield(d) {
 			break
 		}

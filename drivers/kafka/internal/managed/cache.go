@@ -24,20 +24,26 @@ type cache struct {
 
 type cached struct {
 	records []kafkawire.Record
+	frame   *kafkawire.Frame // may be nil
 	bytes   int
 }
 
-func (c *cache) add(records []kafkawire.Record) {
-	if len(records) == 0 {
+// add may push out earlier fetches. With reuse, which says that nobody has any of
+// their records, later answers overwrite them.
+func (c *cache) add(got kafkawire.Fetched, reuse bool) {
+	if len(got.Records) == 0 {
 		return
 	}
-	entry := cached{records: records}
-	for i := range records {
-		entry.bytes += records[i].Size() + recordOverhead + headerOverhead*len(records[i].Headers)
+	entry := cached{records: got.Records, frame: got.Frame}
+	for i := range got.Records {
+		entry.bytes += got.Records[i].Size() + recordOverhead + headerOverhead*len(got.Records[i].Headers)
 	}
 	c.fetches = append(c.fetches, entry)
 	c.bytes += entry.bytes
 	for len(c.fetches) > cacheFetches || c.bytes > cacheBytes && len(c.fetches) > 1 {
+		if reuse {
+			c.fetches[0].frame.Free()
+		}
 		c.bytes -= c.fetches[0].bytes
 		c.fetches[0] = cached{}
 		c.fetches = c.fetches[1:]
@@ -58,6 +64,9 @@ func find(records []kafkawire.Record, offset int64) *kafkawire.Record {
 	n := len(records)
 	if n == 0 || offset < records[0].Offset || offset > records[n-1].Offset {
 		return nil
+	}
+	if i := offset - records[0].Offset; i < int64(n) && records[i].Offset == offset {
+		return &records[i]
 	}
 	if r := &records[sort.Search(n, func(i int) bool { return records[i].Offset >= offset })]; r.Offset == offset {
 		return r

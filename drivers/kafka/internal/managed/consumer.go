@@ -9,6 +9,7 @@ import (
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/unsettled"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -27,7 +28,7 @@ type Consumer struct {
 	credit   int
 	draining bool // the credit ends when nothing is free
 	stopped  bool // since the last Grant
-	held     map[driver.Tag]claims.Span
+	held     unsettled.Table[claims.Span]
 }
 
 // Grant implements [driver.Consumer].
@@ -100,10 +101,10 @@ func (c *Consumer) Close(ctx context.Context) error {
 	v.consumers = slices.DeleteFunc(v.consumers, func(other *Consumer) bool { return other == c })
 	// Deliveries are left only if settling them was given up.
 	var left []claims.Span
-	for _, span := range c.held {
+	for _, span := range c.held.All() {
 		left = append(left, span)
 	}
-	c.held = nil
+	c.held.Clear()
 	c.submit(claims.Fail, left)
 	l.leave(v)
 	return err
@@ -125,7 +126,7 @@ func (c *Consumer) submit(op claims.Op, spans []claims.Span) (results []*journal
 func (c *Consumer) Held(tags []driver.Tag) []driver.Tag {
 	c.log.mu.Lock()
 	defer c.log.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(tags), func(tag driver.Tag) bool { _, held := c.held[tag]; return !held })
+	return c.held.Among(tags)
 }
 
 // spans looks up deliveries. The caller holds the lock.
@@ -136,7 +137,7 @@ func (c *Consumer) spans(tags []driver.Tag) ([]claims.Span, error) {
 	spans := make([]claims.Span, len(tags))
 	for i, tag := range tags {
 		var held bool
-		if spans[i], held = c.held[tag]; !held {
+		if spans[i], held = c.held.Get(tag); !held {
 			return nil, ErrNotHeld
 		}
 	}
@@ -145,7 +146,7 @@ func (c *Consumer) spans(tags []driver.Tag) ([]claims.Span, error) {
 
 func (c *Consumer) forget(tags []driver.Tag) {
 	for _, tag := range tags {
-		delete(c.held, tag)
+		c.held.Take(tag)
 	}
 }
 

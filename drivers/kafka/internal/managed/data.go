@@ -15,16 +15,27 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// A batch is what views need of the data from one offset up to another.
+// A batch is the data from one offset up to another.
 type batch struct {
 	from, next int64
-	headers    []header
+	records    []kafkawire.Record
+	headers    []header // of the records; nil until a selector needs them
 }
 
 type header struct {
-	offset  int64
 	message *driver.Message // without its body
 	broken  bool
+}
+
+func (b *batch) decodeHeaders(from driver.Destination) {
+	if b.headers != nil {
+		return
+	}
+	b.headers = make([]header, len(b.records))
+	for i, raw := range b.records {
+		m, err := record.DecodeHeaders(raw, from)
+		b.headers[i] = header{m, err != nil}
+	}
 }
 
 // followData is the tail that all views share.
@@ -45,20 +56,14 @@ func (l *Log) read(ctx context.Context, f *kafkawire.Fetcher, from int64, only *
 	if err != nil || got.Next == from {
 		return from, err
 	}
-	b := batch{from: from, next: got.Next, headers: make([]header, len(got.Records))}
-	for i, raw := range got.Records {
-		m, err := record.DecodeHeaders(raw, l.cfg.Destination)
-		b.headers[i] = header{raw.Offset, m, err != nil}
+	b := &batch{from: from, next: got.Next, records: got.Records}
+	if l.selects(only) {
+		b.decodeHeaders(l.cfg.Destination) // outside the lock
 	}
 	now := time.Now().UnixMilli()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.start = max(l.start, got.LogStart)
-	if only == nil || got.Next >= got.LastStable {
-		l.recent.add(got.Records)
-	} else if got.Frame != nil { // the rest of the backlog would push it out of the cache
-		got.Frame.Free()
-	}
 	if only != nil {
 		only.absorb(b, now)
 	} else {
@@ -67,8 +72,28 @@ func (l *Log) read(ctx context.Context, f *kafkawire.Fetcher, from int64, only *
 			v.absorb(b, now)
 		}
 	}
+	if only == nil || got.Next >= got.LastStable {
+		l.recent.add(got, l.borrowers == 0)
+	} else { // the rest of the backlog would push it out of the cache
+		got.Frame.Free()
+	}
 	l.mu.Broadcast()
 	return b.next, nil
+}
+
+// selects reports whether the view or, if that is nil, any view has a selector.
+func (l *Log) selects(only *view) bool {
+	if only != nil {
+		return only.match != nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, v := range l.views {
+		if v.match != nil {
+			return true
+		}
+	}
+	return false
 }
 
 // fetch reads the data at an offset. If that has been deleted, it gives no
@@ -124,21 +149,32 @@ func (l *Log) cached(offset int64) *kafkawire.Record {
 	return l.recent.get(offset)
 }
 
-// load gets the record at an offset, or nil if it has been deleted.
-func (l *Log) load(ctx context.Context, f *kafkawire.Fetcher, offset int64) (*kafkawire.Record, error) {
+// borrow gets the record at an offset, or nil if it has been deleted. That record,
+// and all that are cached meanwhile, stay whole until the caller calls giveBack,
+// which it does unless it got nil.
+func (l *Log) borrow(ctx context.Context, f *kafkawire.Fetcher, offset int64) (*kafkawire.Record, error) {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	raw, deleted := l.cached(offset), offset < l.start
-	l.mu.Unlock()
 	for raw == nil && !deleted {
+		l.mu.Unlock()
 		got, err := l.fetch(ctx, f, offset)
+		l.mu.Lock()
 		if err != nil {
 			return nil, err
 		}
-		l.mu.Lock()
 		l.start = max(l.start, got.LogStart)
-		l.loaded.add(got.Records)
-		l.mu.Unlock()
+		l.loaded.add(got, l.borrowers == 0)
 		raw, deleted = find(got.Records, offset), got.Next > offset
 	}
+	if raw != nil {
+		l.borrowers++
+	}
 	return raw, nil
+}
+
+func (l *Log) giveBack() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.borrowers--
 }

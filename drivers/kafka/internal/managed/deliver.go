@@ -55,7 +55,7 @@ func (v *view) carryOut(ctx context.Context, p plan) error {
 // deliverAll returns the messages that found no credit, and those that were deleted.
 func (v *view) deliverAll(ctx context.Context, wins []win) (surplus, missing []claims.Span, err error) {
 	for len(wins) > 0 {
-		records, err := v.load(ctx, wins)
+		records, err := v.borrow(ctx, wins)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -64,6 +64,7 @@ func (v *view) deliverAll(ctx context.Context, wins []win) (surplus, missing []c
 			continue
 		}
 		n := v.deliver(records, wins)
+		v.log.giveBack()
 		if wins = wins[n:]; n < len(records) {
 			break // none may overtake one that goes back
 		}
@@ -74,12 +75,12 @@ func (v *view) deliverAll(ctx context.Context, wins []win) (surplus, missing []c
 	return surplus, missing, nil
 }
 
-// load gets the records of the first wins, as far as they are in memory. It fetches
-// only for the very first, and returns none if that has been deleted.
-func (v *view) load(ctx context.Context, wins []win) ([]*kafkawire.Record, error) {
+// borrow gets the records of the first wins, as far as they are in memory. It fetches
+// only for the very first, and returns none if that has been deleted. See [Log.borrow].
+func (v *view) borrow(ctx context.Context, wins []win) ([]*kafkawire.Record, error) {
 	const most = 128 // that wait for each other to be decoded
 	l := v.log
-	first, err := l.load(ctx, v.fetcher, wins[0].Offset)
+	first, err := l.borrow(ctx, v.fetcher, wins[0].Offset)
 	if first == nil {
 		return nil, err
 	}
@@ -119,7 +120,7 @@ func (v *view) deliver(records []*kafkawire.Record, wins []win) (n int) {
 		end := min(n+min(share, c.credit), len(ds))
 		for i := n; i < end; i++ {
 			ds[i].Tag = driver.Tag(c.tags.Add(1))
-			c.held[ds[i].Tag] = wins[i].span
+			c.held.Add(ds[i].Tag, wins[i].span)
 		}
 		c.credit -= end - n
 		c.sink.Deliver(ds[n:end]...)

@@ -26,7 +26,7 @@ func (l *Log) Subscribe(ctx context.Context, src driver.Source, subscription str
 	if err := l.Err(); err != nil {
 		return nil, err
 	}
-	c := &Consumer{log: l, view: v, sink: sink, tags: tags, held: map[driver.Tag]claims.Span{}}
+	c := &Consumer{log: l, view: v, sink: sink, tags: tags}
 	v.consumers = append(v.consumers, c)
 	return c, nil
 }

@@ -92,6 +92,8 @@ type Log struct {
 	noTrim   bool
 	recent   cache // what the tail read
 	loaded   cache // what was read again for delivery
+
+	borrowers int // who read cached records without the lock
 }
 
 // Open reads a destination's state and follows it, until life ends at the latest.
@@ -193,7 +195,7 @@ func (l *Log) Fail(cause error) {
 	missed := false
 	for _, v := range l.views {
 		for _, c := range v.consumers {
-			clear(c.held)
+			c.held.Clear()
 			c.sink.Fail(cause)
 			missed = missed || v.private
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/backlog"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -216,8 +217,9 @@ func (v *view) plan(now time.Time) plan {
 		} else if len(free) < limit {
 			claim.Want = min(want, (len(free)+others)/(others+1))
 		}
-		for _, s := range free {
-			claim.Offsets = append(claim.Offsets, s.Last())
+		claim.Offsets = make([]int64, len(free))
+		for i, s := range free {
+			claim.Offsets[i] = s.Last()
 		}
 		v.waiting = v.waiting || claim.Credit > 0
 		v.rounds++
@@ -256,29 +258,32 @@ func (v *view) skipVoid() {
 }
 
 // absorb indexes what one fetch brought, unless that would leave a gap.
-func (v *view) absorb(b batch, now int64) {
+func (v *view) absorb(b *batch, now int64) {
 	v.wake()
 	if v.next < b.from || v.next >= b.next {
 		return
 	}
 	queue := !v.log.cfg.Destination.Topic
-	for _, h := range b.headers {
-		if h.offset < v.next || v.group.Done.Has(h.offset) {
+	if v.match != nil {
+		b.decodeHeaders(v.log.cfg.Destination)
+	}
+	for i := range b.records {
+		r := &b.records[i]
+		if r.Offset < v.next || v.group.Done.Has(r.Offset) {
 			continue
 		}
 		// A subscription gets what cannot be decoded, whatever its selector: it
 		// is dead-lettered then, and would otherwise vanish.
-		if v.match == nil || v.match(h.message) || !queue && h.broken {
-			e := backlog.Entry{Span: claims.Span{v.void, h.offset + 1}, Expiration: h.message.Expiration}
-			due := h.message.DeliveryTime
-			if due <= now {
-				due = 0
+		if v.match == nil || v.match(b.headers[i].message) || !queue && b.headers[i].broken {
+			s := record.ScheduleOf(r)
+			if s.DeliveryTime <= now {
+				s.DeliveryTime = 0
 			}
-			v.index.Add(e, h.message.Priority, due)
+			v.index.Add(backlog.Entry{Span: claims.Span{v.void, r.Offset + 1}, Expiration: s.Expiration}, s.Priority, s.DeliveryTime)
 		} else if !queue {
 			continue
 		}
-		v.void = h.offset + 1
+		v.void = r.Offset + 1
 	}
 	v.next = b.next
 	if v.index.Crowded() {

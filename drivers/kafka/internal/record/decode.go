@@ -63,6 +63,33 @@ func DecodeHeaders(r kafkawire.Record, from driver.Destination) (*driver.Message
 	return d.m, d.err
 }
 
+// A Schedule is the fields of a message that decide when its turn comes.
+type Schedule struct {
+	Expiration, DeliveryTime int64
+	Priority                 uint8
+}
+
+// ScheduleOf gives what [DecodeHeaders] would, and allocates nothing.
+func ScheduleOf(r *kafkawire.Record) Schedule {
+	s := Schedule{Priority: defaultPriority}
+	for i := range r.Headers {
+		// What cannot be read stays as it is, and fails the delivery.
+		switch h := &r.Headers[i]; h.Key {
+		case versionHeader:
+			if string(h.Value) != version {
+				return Schedule{Priority: defaultPriority}
+			}
+		case expirationHeader:
+			_ = number(&s.Expiration, h.Value, math.MaxInt64)
+		case deliveryTimeHeader:
+			_ = number(&s.DeliveryTime, h.Value, math.MaxInt64)
+		case priorityHeader:
+			_ = number(&s.Priority, h.Value, maxPriority)
+		}
+	}
+	return s
+}
+
 type decoder struct {
 	m     *driver.Message
 	types map[string]values.Type
@@ -89,6 +116,9 @@ func (d *decoder) property(name string, value []byte) {
 }
 
 func (d *decoder) applyTypes() {
+	if len(d.types) == 0 {
+		return
+	}
 	for name, t := range d.types {
 		text, present := d.m.Properties[name].(string)
 		if !present {
