@@ -2,6 +2,7 @@ package claims_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"os"
 	"strings"
@@ -99,6 +100,11 @@ func FuzzLog(f *testing.F) {
 			if err != nil {
 				s.End(s.Next, 1, len(line)%2 == 0)
 				continue
+			}
+			if r.Do != nil {
+				if want, _ := json.Marshal(r.Do); !bytes.Equal(r.Do.AppendJSON(nil), want) {
+					t.Fatalf("%s is written as %s", want, r.Do.AppendJSON(nil))
+				}
 			}
 			if r.Snapshot != nil {
 				assembler.Add(r.By, *r.Snapshot)

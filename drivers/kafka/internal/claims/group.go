@@ -10,12 +10,12 @@ import (
 // A Group is the state of a queue, or of one subscription to a topic. Its size
 // follows the messages in hand and the holes among the settled ones.
 type Group struct {
-	Done    Set                     `json:"done,omitempty"`
-	Held    map[int64]replica.Owner `json:"held,omitempty"`
-	Locked  map[int64]int           `json:"locked,omitempty"` // by so many open transactions
-	Returns map[int64]Returns       `json:"returns,omitempty"`
-	Waiters []Waiter                `json:"waiters,omitempty"`
-	Served  replica.Owner           `json:"served,omitempty"` // who last won a claim
+	Done    Set               `json:"done,omitempty"`
+	Held    Holdings          `json:"held,omitempty"`
+	Locked  map[int64]int     `json:"locked,omitempty"` // by so many open transactions
+	Returns map[int64]Returns `json:"returns,omitempty"`
+	Waiters []Waiter          `json:"waiters,omitempty"`
+	Served  replica.Owner     `json:"served,omitempty"` // who last won a claim
 }
 
 // A Waiter is an owner that would take a message if there were one. Lines are
@@ -34,9 +34,9 @@ func (g *Group) repair() {
 	g.Held, g.Locked, g.Returns = orEmpty(g.Held), orEmpty(g.Locked), orEmpty(g.Returns)
 }
 
-func orEmpty[K comparable, V any](m map[K]V) map[K]V {
+func orEmpty[M ~map[K]V, K comparable, V any](m M) M {
 	if m == nil {
-		return map[K]V{}
+		return M{}
 	}
 	return m
 }
@@ -46,7 +46,7 @@ func (g *Group) Floor() int64 { return g.Done.Gap(0) }
 
 // Taken reports whether the message at offset is held or locked.
 func (g *Group) Taken(offset int64) bool {
-	return g.Held[offset] != "" || g.Locked[offset] > 0
+	return g.Held.By(offset) != "" || g.Locked[offset] > 0
 }
 
 // Place tells how many others are in w's line, how many of them are ahead of
@@ -73,7 +73,7 @@ func (g *Group) claim(by replica.Owner, c Command) (granted []Grant) {
 			break
 		}
 		if offset >= 0 && !g.Done.Has(offset) && !g.Taken(offset) {
-			g.Held[offset] = by
+			g.Held.add(offset, by)
 			granted = append(granted, Grant{offset, g.Returns[offset]})
 		}
 	}
@@ -100,12 +100,12 @@ func (g *Group) unwait(me Waiter) {
 }
 
 func (g *Group) holds(by replica.Owner, spans []Span) bool {
-	return !slices.ContainsFunc(spans, func(s Span) bool { return !s.valid() || g.Held[s.Last()] != by })
+	return !slices.ContainsFunc(spans, func(s Span) bool { return !s.valid() || g.Held.By(s.Last()) != by })
 }
 
 func (g *Group) settle(s Span) {
 	g.Done.add(s)
-	delete(g.Held, s.Last())
+	g.Held.remove(s.Last())
 	delete(g.Locked, s.Last())
 	delete(g.Returns, s.Last())
 }
@@ -117,7 +117,7 @@ func (g *Group) unlock(offset int64) {
 }
 
 func (g *Group) free(offset int64, more Returns) {
-	delete(g.Held, offset)
+	g.Held.remove(offset)
 	if more != (Returns{}) {
 		r := g.Returns[offset]
 		g.Returns[offset] = Returns{r.Failed + more.Failed, r.Lost + more.Lost}
@@ -125,7 +125,10 @@ func (g *Group) free(offset int64, more Returns) {
 }
 
 func (g *Group) skip(spans []Span) {
-	taken := slices.AppendSeq(slices.Collect(maps.Keys(g.Held)), maps.Keys(g.Locked))
+	taken := slices.Collect(maps.Keys(g.Locked))
+	for offset := range g.Held.all() {
+		taken = append(taken, offset)
+	}
 	slices.Sort(taken)
 	for _, s := range spans {
 		if !s.valid() {
@@ -142,7 +145,7 @@ func (g *Group) skip(spans []Span) {
 }
 
 func (g *Group) evict(o replica.Owner) {
-	for offset, holder := range g.Held {
+	for offset, holder := range maps.Collect(g.Held.all()) {
 		if holder == o {
 			g.free(offset, Returns{Lost: 1})
 		}

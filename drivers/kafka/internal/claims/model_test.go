@@ -342,8 +342,8 @@ func (w *world) check(t *rapid.T) {
 			t.Fatalf("message %d was consumed twice", at)
 		case g.Done.Has(at) != (m.consumed == 1):
 			t.Fatalf("message %d: settled is %v, consumed %d times", at, g.Done.Has(at), m.consumed)
-		case m.consumed == 0 && (g.Held[at] != m.holder || g.Locked[at] != m.locks || g.Returns[at] != m.returns):
-			t.Fatalf("message %d: reducer has %q %d %v, model has %+v", at, g.Held[at], g.Locked[at], g.Returns[at], *m)
+		case m.consumed == 0 && (g.Held.By(at) != m.holder || g.Locked[at] != m.locks || g.Returns[at] != m.returns):
+			t.Fatalf("message %d: reducer has %q %d %v, model has %+v", at, g.Held.By(at), g.Locked[at], g.Returns[at], *m)
 		case m.consumed == 0 && w.machine.Trimmed > at:
 			t.Fatalf("message %d was trimmed unconsumed", at)
 		}

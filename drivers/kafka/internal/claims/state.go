@@ -182,7 +182,7 @@ func (s *State) Evict(o replica.Owner) {
 func (s *State) Holders() map[replica.Owner]bool {
 	holders := map[replica.Owner]bool{}
 	for _, g := range s.Groups {
-		for _, o := range g.Held {
+		for _, o := range g.Held.all() {
 			holders[o] = true
 		}
 	}

@@ -63,7 +63,7 @@ func (j *Journal[C, R, M]) applyAll(got kafkawire.Fetched) (alone bool, err erro
 			j.state.End(raw.Offset, raw.Txn.Producer, part == kafkawire.TxnCommit)
 			continue
 		}
-		r, err := replica.Decode[C](raw.Value)
+		r, err := j.decode(raw.Value)
 		if errors.Is(err, driver.ErrFormat) {
 			j.cfg.Warn(fmt.Errorf("skipped offset %d of topic %s: %w", raw.Offset, j.cfg.Topic, err))
 			continue
@@ -89,17 +89,21 @@ func (j *Journal[C, R, M]) applyAll(got kafkawire.Fetched) (alone bool, err erro
 // applyWritten takes one of the owner's records from the broker's receipt. All
 // in-sync replicas have it at its offset, so if that is the next, reading it back
 // would give just this.
-func (j *Journal[C, R, M]) applyWritten(raw kafkawire.Record, r replica.Record[C]) {
+func (j *Journal[C, R, M]) applyWritten(raw kafkawire.Record) {
 	j.cfg.Monitor.Lock()
 	defer j.cfg.Monitor.Unlock()
 	if raw.Offset < j.state.Next || j.life.Err() != nil {
 		return
 	}
-	if raw.Offset > j.state.Next || !replica.Verbatim(raw.Value) {
+	if raw.Offset > j.state.Next {
 		j.hurry()
 		return
 	}
-	if err := j.apply(raw, r); err != nil {
+	r, err := j.decode(raw.Value)
+	if err == nil {
+		err = j.apply(raw, r)
+	}
+	if err != nil {
 		j.Fail(fmt.Errorf("topic %s: %w", j.cfg.Topic, err))
 		return
 	}

@@ -88,7 +88,8 @@ type Journal[C, R any, M replica.Machine[C, R]] struct {
 	mu      sync.Mutex // guards the fields below, and keeps writes in order
 	seq     int64
 	pending map[int64]*Pending[R]
-	last    *Pending[R] // outside transactions
+	last    *Pending[R]  // outside transactions
+	written []written[C] // outside transactions and not yet applied, in the order of the log
 }
 
 // Open reads the log from its latest snapshot to its end, and follows it until

@@ -22,7 +22,7 @@ const (
 	// last snapshot. That bounds both what a newcomer reads and what snapshots
 	// add to the log.
 	snapshotRecords = 128
-	snapshotBytes   = 32 << 10
+	snapshotBytes   = 128 << 10
 
 	// searchWindow is how many offsets before the end the search for a snapshot
 	// starts.

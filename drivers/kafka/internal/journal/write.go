@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"time"
@@ -88,14 +89,35 @@ func (j *Journal[C, R, M]) write(r replica.Record[C]) *Pending[R] {
 	p := j.expect(&r)
 	j.last = p
 	raw := encode(r)
+	j.written = append(j.written, written[C]{raw.Value, r})
 	j.cfg.Producer.Produce(j.partition, raw, func(offset int64, err error) {
 		if err != nil {
 			j.Fail(fmt.Errorf("write to topic %s: %w", j.cfg.Topic, err))
 			return
 		}
-		j.applyWritten(kafkawire.Record{Offset: offset, Timestamp: time.Now().UnixMilli(), Value: raw.Value}, r)
+		j.applyWritten(kafkawire.Record{Offset: offset, Timestamp: time.Now().UnixMilli(), Value: raw.Value})
 	})
 	return p
+}
+
+// A written is a record of the owner's with its value.
+type written[C any] struct {
+	value  []byte
+	record replica.Record[C]
+}
+
+// decode takes the next record of the log, and parses it unless it is the owner's next.
+func (j *Journal[C, R, M]) decode(value []byte) (replica.Record[C], error) {
+	var own written[C]
+	j.mu.Lock()
+	if len(j.written) > 0 && bytes.Equal(j.written[0].value, value) {
+		own, j.written[0], j.written = j.written[0], own, j.written[1:]
+	}
+	j.mu.Unlock()
+	if own.value != nil && replica.Verbatim(value) {
+		return own.record, nil
+	}
+	return replica.Decode[C](value)
 }
 
 // expect signs and numbers r. The caller holds j.mu.

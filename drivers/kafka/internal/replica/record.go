@@ -38,10 +38,17 @@ type Expiry struct {
 	Last  int64 `json:"last"`
 }
 
-// Encode gives the value of the Kafka record that holds r.
+// Encode gives the value of the Kafka record that holds r. A command may write
+// its own JSON, with a method AppendJSON.
 func (r Record[C]) Encode() []byte {
 	r.Version = Version
-	return mustMarshal(r)
+	do, quick := any(r.Do).(interface{ AppendJSON([]byte) []byte })
+	if !quick || r.Do == nil {
+		return mustMarshal(r)
+	}
+	r.Do = nil // it is the last member
+	b := mustMarshal(r)
+	return append(do.AppendJSON(append(b[:len(b)-1], `,"do":`...)), '}')
 }
 
 // Verbatim reports whether a value that [Record.Encode] gave surely decodes to the
