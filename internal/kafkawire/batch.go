@@ -23,6 +23,7 @@ const (
 	magicAt         = 16
 	checksumAt      = 17
 	attributesAt    = 21
+	lastDeltaAt     = 23
 	countAt         = 57
 	batchHeaderSize = 61
 	smallestRecord  = 7
@@ -188,6 +189,16 @@ func countRecords(b []byte) (n int) {
 		}
 	}
 	return n
+}
+
+// offsetAfter tells where the batches in b seem to end, before they are checked.
+func offsetAfter(b []byte) (next int64) {
+	for raw := range wholeBatches(b) {
+		if len(raw) >= batchHeaderSize {
+			next = int64(binary.BigEndian.Uint64(raw)) + int64(binary.BigEndian.Uint32(raw[lastDeltaAt:])) + 1
+		}
+	}
+	return next
 }
 
 // decodeBatches reads the whole batches in b into an empty room. It leaves out

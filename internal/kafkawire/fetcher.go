@@ -47,16 +47,24 @@ type Fetched struct {
 
 // A Fetcher reads partitions. Its calls must not overlap. It needs no closing.
 type Fetcher struct {
+	// ReadAhead makes a call that waits, for one position, ask for the records that follow
+	// before it decodes its own, so that the broker works while the caller does.
+	ReadAhead bool
+
 	client   *Client
 	level    Isolation
 	maxBytes int32
+	fitted   int32 // in place of maxBytes, for one position; see fit
 	wake     signal
 	polls    map[string]poll // by broker
+	ahead    poll            // has a call if the last attempt has read ahead
 	turn     int
 }
 
 // A poll is a request that may be waiting at a broker.
 type poll struct {
+	addr string
+	wait time.Duration
 	from []Position
 	call *call
 }
@@ -98,18 +106,31 @@ func (f *Fetcher) Fetch(ctx context.Context, wait time.Duration, from ...Positio
 	return results, nil
 }
 
-// ReadAhead starts the fetch that follows got, if there is more to read, so that the
-// broker works while the caller does. That serves a next call with the same wait,
-// which is not zero, and that one position.
-func (f *Fetcher) ReadAhead(ctx context.Context, wait time.Duration, got Fetched) {
-	addr, _ := f.client.knownLeader(got.TopicPartition)
-	if _, open := f.polls[addr]; open || addr == "" || got.Err != nil || got.Next >= got.LastStable {
+// fit makes the next fetch end just after a batch, if the coming ones are as large as
+// the largest of these. A broker fills an answer up with part of a batch, which is
+// of no use, and large batches would make that up to half of all that is read.
+func (f *Fetcher) fit(batches []byte) {
+	size := 0
+	for raw := range wholeBatches(batches) {
+		size = max(size, len(raw))
+	}
+	limit := int(f.maxBytes)
+	if f.fitted = 0; size >= limit/16 && size > 0 && size <= limit {
+		size += size / 64
+		f.fitted = int32((limit + size/4) / size * size)
+	}
+}
+
+// readAhead starts the fetch that follows an answer, if there is more to read.
+func (f *Fetcher) readAhead(ctx context.Context, p poll, answer fetchPartition) {
+	at := p.from[0]
+	next := offsetAfter(answer.batches)
+	if next <= at.Offset || next >= answer.lastStable {
 		return
 	}
-	from := []Position{{got.TopicPartition, got.Next}}
-	if k, err := f.client.send(ctx, addr, f.request(wait, from), wait, f.wake); err == nil {
-		f.polls[addr] = poll{from, k}
-	}
+	p.from = []Position{{at.TopicPartition, next}}
+	p.call, _ = f.client.send(ctx, p.addr, f.request(p.wait, p.from), p.wait, f.wake) // the next call finds any trouble
+	f.ahead = p
 }
 
 // attempt adds to got what is final, and returns what may be worth another try.
@@ -129,6 +150,9 @@ func (f *Fetcher) attempt(ctx context.Context, wait time.Duration, from []Positi
 	if wait > 0 && len(got) > 0 {
 		return nil
 	}
+	if f.ahead.call != nil {
+		f.polls[f.ahead.addr], f.ahead = f.ahead, poll{}
+	}
 	maps.DeleteFunc(f.polls, func(addr string, p poll) bool { return wait == 0 || !slices.Equal(p.from, led[addr]) })
 	for addr, from := range led {
 		if _, open := f.polls[addr]; open {
@@ -139,7 +163,7 @@ func (f *Fetcher) attempt(ctx context.Context, wait time.Duration, from []Positi
 			failure = f.doubt(from, err)
 			continue
 		}
-		f.polls[addr] = poll{from, k}
+		f.polls[addr] = poll{addr, wait, from, k}
 	}
 	for answered := false; len(f.polls) > 0; {
 		for addr, p := range f.polls {
@@ -173,6 +197,10 @@ func (f *Fetcher) request(wait time.Duration, from []Position) *fetch.Request {
 		ReplicaID: -1, MaxWaitTime: millis(wait), MinBytes: 1, MaxBytes: max(answerLimit, f.maxBytes),
 		IsolationLevel: int8(f.level), SessionEpoch: noSession,
 	}
+	limit := f.maxBytes
+	if len(from) == 1 {
+		limit = cmp.Or(f.fitted, limit)
+	}
 	// Only the first partition with records may exceed the limits, so they take turns.
 	f.turn++
 	for i := range from {
@@ -182,7 +210,7 @@ func (f *Fetcher) request(wait time.Duration, from []Position) *fetch.Request {
 		}
 		t := &req.Topics[len(req.Topics)-1]
 		t.Partitions = append(t.Partitions, fetch.RequestPartition{
-			Partition: p.Partition, CurrentLeaderEpoch: -1, FetchOffset: p.Offset, LogStartOffset: -1, PartitionMaxBytes: f.maxBytes,
+			Partition: p.Partition, CurrentLeaderEpoch: -1, FetchOffset: p.Offset, LogStartOffset: -1, PartitionMaxBytes: limit,
 		})
 	}
 	return req
@@ -203,6 +231,8 @@ func (f *Fetcher) collect(ctx context.Context, p poll, got map[TopicPartition]Fe
 		room := &frame.room
 		if len(p.from) > 1 {
 			frame, room = nil, new(recordRoom)
+		} else if f.fit(answer.batches); f.ReadAhead && p.wait > 0 {
+			f.readAhead(ctx, p, answer)
 		}
 		r, err := f.interpret(ctx, at, answer, room)
 		if err != nil {

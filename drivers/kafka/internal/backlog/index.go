@@ -49,7 +49,11 @@ func (x *Index) Add(e Entry, priority uint8, due int64) {
 		heap.Push(&x.delayed, delay{e, due, priority})
 		return
 	}
-	x.lanes[priority] = append(x.lanes[priority], e)
+	lane := &x.lanes[priority]
+	if len(*lane) == cap(*lane) {
+		*lane = slices.Grow(*lane, len(*lane)/2) // append would copy a long backlog five times over
+	}
+	*lane = append(*lane, e)
 }
 
 // Ripen reveals the delayed messages that are due by now, and returns when the
@@ -108,6 +112,9 @@ func (x *Index) Free(g *claims.Group, now int64, limit int) (free, expired []cla
 			case e.Expiration != 0 && e.Expiration <= now:
 				expired = append(expired, e.Span)
 			default:
+				if free == nil {
+					free = make([]claims.Span, 0, min(limit, len(lane)-seen))
+				}
 				free = append(free, e.Span)
 			}
 		}

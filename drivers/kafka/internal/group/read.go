@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 	"time"
 
@@ -76,9 +77,15 @@ func (c *Consumer) dispatch() (starved bool) {
 		p.held++
 		p.deliveries.count(now)
 		c.credit--
-		if c.batch = append(c.batch, d); len(c.batch) == cap(c.batch) {
-			c.handOver()
+		if c.batch = append(c.batch, d); len(c.batch) < cap(c.batch) {
+			continue
 		}
+		c.handOver()
+		c.unlocked(runtime.Gosched) // grants, settlements and commits do not wait for all the credit
+		if len(c.unloaded()) > 0 {
+			return true
+		}
+		lanes, now = c.lineup(), time.Now()
 	}
 	return false
 }
@@ -158,12 +165,8 @@ func (c *Consumer) checkTrails(ctx context.Context, heads []*entry) (err error) 
 func (c *Consumer) fetch(ctx context.Context, fetcher *kafkawire.Fetcher) (err error) {
 	from, asked := c.lineup().empty(c.cfg.Destination.Name), slices.Clone(c.owned)
 	var fetched []kafkawire.Fetched
-	alone := len(c.lineup().partitions()) == 1 // with more, which is next is not known yet
-	c.unlocked(func() {
-		if fetched, err = fetcher.Fetch(ctx, pollTime, from...); alone && len(fetched) == 1 {
-			fetcher.ReadAhead(ctx, pollTime, fetched[0])
-		}
-	})
+	fetcher.ReadAhead = len(c.lineup().partitions()) == 1 // with more, which is next is not known yet
+	c.unlocked(func() { fetched, err = fetcher.Fetch(ctx, pollTime, from...) })
 	if err != nil {
 		return err
 	}

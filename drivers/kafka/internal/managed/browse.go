@@ -7,7 +7,6 @@ import (
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
-	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -36,7 +35,7 @@ func (l *Log) Browse(ctx context.Context, src driver.Source, yield func(driver.D
 	if err != nil {
 		return err
 	}
-	fetcher := l.cfg.Client.NewFetcher(kafkawire.ReadCommitted, 0)
+	fetcher := l.newFetcher()
 	for _, span := range free {
 		if err := ctx.Err(); err != nil {
 			return err

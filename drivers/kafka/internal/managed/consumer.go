@@ -71,22 +71,22 @@ func (c *Consumer) explain(err error) error {
 	return err
 }
 
-// cancelCredit returns the view's round at that moment.
+// cancelCredit returns how many claims the view had begun at that moment.
 func (c *Consumer) cancelCredit() int {
 	c.log.mu.Lock()
 	defer c.log.mu.Unlock()
 	c.credit, c.draining = 0, false
 	c.view.wake()
-	return c.view.rounds
+	return c.view.begun
 }
 
 // Stop implements [driver.Consumer].
 func (c *Consumer) Stop(ctx context.Context) error {
-	round := c.cancelCredit()
+	begun := c.cancelCredit()
 	c.log.mu.Lock()
 	c.stopped = true
 	c.log.mu.Unlock()
-	if c.log.mu.Await(ctx, c.log.life, func() bool { return round%2 == 0 || c.view.rounds > round }) != nil {
+	if c.log.mu.Await(ctx, c.log.life, func() bool { return c.view.finished >= begun }) != nil {
 		return ctx.Err() // a failed log holds nothing back
 	}
 	return nil

@@ -38,9 +38,15 @@ func (b *batch) decodeHeaders(from driver.Destination) {
 	}
 }
 
+func (l *Log) newFetcher() *kafkawire.Fetcher {
+	f := l.cfg.Client.NewFetcher(kafkawire.ReadCommitted, 0)
+	f.ReadAhead = true
+	return f
+}
+
 // followData is the tail that all views share.
 func (l *Log) followData() error {
-	fetcher := l.cfg.Client.NewFetcher(kafkawire.ReadCommitted, 0)
+	fetcher := l.newFetcher()
 	for next := l.position; ; {
 		var err error
 		if next, err = l.read(l.life, fetcher, next, nil); err != nil {
@@ -106,7 +112,6 @@ func (l *Log) fetch(ctx context.Context, f *kafkawire.Fetcher, from int64) (kafk
 	if err != nil {
 		return got, fmt.Errorf("read topic %s: %w", l.cfg.DataTopic, err)
 	}
-	f.ReadAhead(ctx, journal.PollWait, got)
 	return got, nil
 }
 

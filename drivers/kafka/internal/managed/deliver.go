@@ -3,8 +3,10 @@ package managed
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
@@ -16,23 +18,54 @@ type win struct {
 	span claims.Span
 }
 
-// carryOut submits a plan's command, and delivers or releases all that it wins.
-func (v *view) carryOut(ctx context.Context, p plan) error {
-	l := v.log
-	result, err := l.do(ctx, v.ledger, p.command)
-	if err != nil || len(p.spans) == 0 {
-		return err
+// leastAhead is the spare credit that is worth a claim during the deliveries of another.
+const leastAhead = 64
+
+// A bid is a command on its way, with the spans of the offsets that it claims.
+type bid struct {
+	pending *journal.Pending[claims.Result]
+	spans   []claims.Span
+}
+
+// submit is called with the log locked.
+func (v *view) submit(p plan) *bid {
+	if len(p.spans) > 0 {
+		v.begun++
 	}
-	wins := make([]win, len(result.Granted))
+	return &bid{v.ledger.Submit(p.command), p.spans}
+}
+
+// await gives what the bid has won.
+func (b *bid) await(ctx context.Context) ([]win, error) {
+	result, err := b.pending.Wait(ctx)
+	wins, spans := make([]win, len(result.Granted)), b.spans
 	for i, grant := range result.Granted {
-		for p.spans[0].Last() != grant.Offset {
-			p.spans = p.spans[1:]
+		for spans[0].Last() != grant.Offset {
+			spans = spans[1:]
 		}
-		wins[i] = win{grant, p.spans[0]}
+		wins[i] = win{grant, spans[0]}
 	}
-	surplus, missing, err := v.deliverAll(ctx, wins)
+	return wins, err
+}
+
+// carryOut waits for a bid, and delivers or releases all that it wins. It returns
+// the next bid, if it has made one meanwhile.
+func (v *view) carryOut(ctx context.Context, b *bid) (next *bid, err error) {
+	l := v.log
+	wins, err := b.await(ctx)
+	if err != nil || len(b.spans) == 0 {
+		return nil, err
+	}
+	surplus, missing, next, err := v.deliverAll(ctx, wins)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	finished := 1
+	if len(surplus) > 0 && next != nil { // none may overtake one that goes back
+		if wins, err = next.await(ctx); err != nil {
+			return nil, err
+		}
+		surplus, next, finished = appendSpans(surplus, wins), nil, 2
 	}
 	if len(missing) > 0 {
 		l.warnMissing(missing[0].Last())
@@ -42,22 +75,33 @@ func (v *view) carryOut(ctx context.Context, p plan) error {
 			continue
 		}
 		if _, err := l.do(ctx, v.ledger, claims.Command{Op: op, Group: v.key.group, Spans: spans}); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	v.rounds++
+	v.finished += finished
 	l.mu.Broadcast()
-	return nil
+	return next, nil
 }
 
-// deliverAll returns the messages that found no credit, and those that were deleted.
-func (v *view) deliverAll(ctx context.Context, wins []win) (surplus, missing []claims.Span, err error) {
-	for len(wins) > 0 {
+func appendSpans(spans []claims.Span, wins []win) []claims.Span {
+	for _, w := range wins {
+		spans = append(spans, w.span)
+	}
+	return spans
+}
+
+// deliverAll returns the messages that found no credit, those that were deleted,
+// and the bid that it has made for further credit, if any.
+func (v *view) deliverAll(ctx context.Context, wins []win) (surplus, missing []claims.Span, next *bid, err error) {
+	for planned := false; len(wins) > 0; {
+		if !planned {
+			next, planned = v.bidAhead(len(wins))
+		}
 		records, err := v.borrow(ctx, wins)
 		if err != nil {
-			return nil, nil, err
+			return nil, nil, nil, err
 		}
 		if len(records) == 0 {
 			missing, wins = append(missing, wins[0].span), wins[1:]
@@ -69,10 +113,24 @@ func (v *view) deliverAll(ctx context.Context, wins []win) (surplus, missing []c
 			break // none may overtake one that goes back
 		}
 	}
-	for _, w := range wins {
-		surplus = append(surplus, w.span)
+	return appendSpans(nil, wins), missing, next, nil
+}
+
+// bidAhead claims for the credit beyond the messages that are won already, so that
+// the broker works while those are delivered. It plans nothing for little credit, nor
+// while the view has other things to do first.
+func (v *view) bidAhead(won int) (b *bid, planned bool) {
+	l := v.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	credit, draining := v.credit()
+	if credit-won < leastAhead || draining || v.resuming || v.next < l.position {
+		return nil, false
 	}
-	return surplus, missing, nil
+	if p := v.plan(time.Now(), credit-won, false); len(p.spans) > 0 {
+		b = v.submit(p)
+	}
+	return b, true
 }
 
 // borrow gets the records of the first wins, as far as they are in memory. It fetches

@@ -15,7 +15,7 @@ import (
 
 const (
 	// maxClaim is the most messages claimed at once.
-	maxClaim = 1000
+	maxClaim = 4000
 
 	// grace is how long messages are left to the owners ahead in the line.
 	grace = 100 * time.Millisecond
@@ -53,7 +53,8 @@ type view struct {
 	next      int64 // the first offset not indexed
 	void      int64 // from here up to next, the group has nothing pending
 	sweptAt   int64 // the floor of the group when the index was last tidied
-	rounds    int   // claims begun plus claims finished, so odd during one
+	begun     int   // claims
+	finished  int   // claims, with all that they won delivered or released
 	waiting   bool  // the view has asked to be in the line
 	deferring time.Time
 	awaited   int64 // the end of the data when a consumer last began
@@ -73,7 +74,7 @@ func (l *Log) startView(v *view) {
 		v.me.Line = strconv.FormatUint(uint64(h.Sum32()), 16)
 	}
 	v.woken = make(chan struct{}, 1)
-	v.fetcher = l.cfg.Client.NewFetcher(kafkawire.ReadCommitted, 0)
+	v.fetcher = l.newFetcher()
 	l.views[v.key] = v
 	l.running++
 	l.wg.Go(func() {
@@ -135,7 +136,12 @@ func (v *view) run(ctx context.Context) error {
 		v.resuming = false
 		var p plan
 		if !behind && !resuming {
-			p = v.plan(time.Now())
+			credit, draining := v.credit()
+			p = v.plan(time.Now(), credit, draining)
+		}
+		var b *bid
+		if p.command.Op != "" {
+			b = v.submit(p)
 		}
 		l.mu.Unlock()
 
@@ -145,8 +151,10 @@ func (v *view) run(ctx context.Context) error {
 			err = v.resume(ctx)
 		case behind:
 			_, err = l.read(ctx, v.fetcher, from, v)
-		case p.command.Op != "":
-			err = v.carryOut(ctx, p)
+		case b != nil:
+			for b != nil {
+				b, err = v.carryOut(ctx, b)
+			}
 		default:
 			timer.Reset(p.sleep)
 			select {
@@ -168,12 +176,16 @@ type plan struct {
 	sleep   time.Duration
 }
 
-func (v *view) plan(now time.Time) plan {
-	credit, draining := 0, false
+// credit gives that of all consumers, and whether some of it is being drained.
+func (v *view) credit() (credit int, draining bool) {
 	for _, c := range v.consumers {
 		credit += min(c.credit, maxClaim)
 		draining = draining || c.draining && c.credit > 0
 	}
+	return credit, draining
+}
+
+func (v *view) plan(now time.Time, credit int, draining bool) plan {
 	if credit == 0 {
 		v.leaveLine()
 		return plan{sleep: maxSleep}
@@ -222,7 +234,6 @@ func (v *view) plan(now time.Time) plan {
 			claim.Offsets[i] = s.Last()
 		}
 		v.waiting = v.waiting || claim.Credit > 0
-		v.rounds++
 		return plan{command: claim, spans: free}
 	}
 	if contested && !inLine && !draining {

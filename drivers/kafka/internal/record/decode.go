@@ -186,12 +186,25 @@ func (d *decoder) field(name string, value []byte) error {
 }
 
 func number[T int64 | uint8](to *T, text []byte, most T) error {
-	n, err := strconv.ParseInt(string(text), 10, 64)
+	n, err := parseInt(text)
 	if err != nil || n < 0 || n > int64(most) {
 		return fmt.Errorf("%.40q is not a whole number from 0 to %d", text, most)
 	}
 	*to = T(n)
 	return nil
+}
+
+// parseInt is [strconv.ParseInt], and several times as fast for a timestamp.
+func parseInt(text []byte) (n int64, err error) {
+	const safeDigits = 18
+	plain := len(text) > 0 && len(text) <= safeDigits
+	for _, c := range text {
+		n, plain = 10*n+int64(c-'0'), plain && c-'0' <= 9
+	}
+	if plain {
+		return n, nil
+	}
+	return strconv.ParseInt(string(text), 10, 64)
 }
 
 func decodeBody(b *driver.Body, value []byte) (err error) {

@@ -125,18 +125,20 @@ func TestAPlainRecordNeedsNoHeaderOfOurs(t *testing.T) {
 
 func TestAnUndecodableRecordIsSalvaged(t *testing.T) {
 	for headers, cause := range map[string]string{
-		"jms.version=2":                    `version "2"`,
-		"jms.priority=10":                  "jms.priority",
-		"jms.expiration=tomorrow":          "jms.expiration",
-		"jms.mode=durable":                 "jms.mode",
-		"jms.reply-to=orders":              "jms.reply-to",
-		"jms.body=xml":                     "jms.body",
-		"jms.body=text":                    "UTF-8",
-		"jms.body=none":                    "has a value",
-		"jms.body=map":                     "",
-		"jms.types=[":                      "jms.types",
-		`jms.types={"kept":"int8"}`:        `"kept"`,
-		"c=65\njms.types={\"c\":\"char\"}": `"c"`,
+		"jms.version=2":                      `version "2"`,
+		"jms.priority=10":                    "jms.priority",
+		"jms.expiration=tomorrow":            "jms.expiration",
+		"jms.expiration=":                    "jms.expiration",
+		"jms.timestamp=18446744073709551617": "jms.timestamp",
+		"jms.mode=durable":                   "jms.mode",
+		"jms.reply-to=orders":                "jms.reply-to",
+		"jms.body=xml":                       "jms.body",
+		"jms.body=text":                      "UTF-8",
+		"jms.body=none":                      "has a value",
+		"jms.body=map":                       "",
+		"jms.types=[":                        "jms.types",
+		`jms.types={"kept":"int8"}`:          `"kept"`,
+		"c=65\njms.types={\"c\":\"char\"}":   `"c"`,
 	} {
 		m, err := record.Decode(kafkawire.Record{Value: []byte{0xff}, Headers: parse("kept=yes\n" + headers)}, orders)
 		if !errors.Is(err, driver.ErrFormat) || !strings.Contains(err.Error(), cause) {
@@ -153,8 +155,12 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte("eu"), []byte("{}"), goldenHeaders)
 	f.Add([]byte{0xff}, []byte(`{"version":1,"map":{"a":null}}`), "jms.body=map\njms.id=7\nx=NaN\njms.types={\"x\":\"float64\"}")
 	f.Add([]byte{}, []byte{0xff}, "jms.version=2\njms.priority=1\njms.property.=\n")
+	f.Add([]byte{}, []byte{}, "jms.priority=1\njms.priority=10\njms.expiration=+7\njms.delivery-time=9223372036854775807\n")
 	fuzz.Run(f, func(t *testing.T, key, value []byte, headers string) {
 		m, _ := record.Decode(kafkawire.Record{Key: key, Value: value, Headers: parse(headers)}, orders)
+		if got := record.ScheduleOf(&kafkawire.Record{Headers: parse(headers)}); got != (record.Schedule{Expiration: m.Expiration, DeliveryTime: m.DeliveryTime, Priority: m.Priority}) {
+			t.Fatalf("%+v has the schedule %+v", m, got)
+		}
 		first, err := record.Encode(m, new(record.Room))
 		if err != nil {
 			t.Fatal(err)
