@@ -19,8 +19,8 @@ const (
 	snapshotKey = "snapshot"
 
 	// A snapshot is due after so many records or bytes, once these outweigh the
-	// last snapshot. That bounds both what a newcomer reads and what snapshots
-	// add to the log.
+	// last snapshot; long records, which a fast consumer writes, by more. That bounds
+	// both what a newcomer reads and what snapshots add to the log.
 	snapshotRecords = 128
 	snapshotBytes   = 128 << 10
 
@@ -73,8 +73,9 @@ func (h *history) note(raw kafkawire.Record, by replica.Owner, part *replica.Par
 
 func (j *Journal[C, R, M]) snapshotIfDue() {
 	h := &j.history
-	progress := max(float64(h.records)/snapshotRecords, float64(h.bytes)/snapshotBytes)
-	if progress < j.jitter || h.bytes < 2*h.size {
+	many := float64(h.records) >= snapshotRecords*j.jitter && h.bytes >= 2*h.size
+	long := float64(h.bytes) >= snapshotBytes*j.jitter && h.bytes >= 8*h.size
+	if !many && !long {
 		return
 	}
 	h.records, h.bytes = 0, 0
