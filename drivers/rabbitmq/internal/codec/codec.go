@@ -9,7 +9,8 @@ import (
 	"unicode/utf8"
 )
 
-const version int8 = 1
+// version is that of a message without versionHeader, which only a later one writes.
+const version = 1
 
 // The headers of RabbitMQ's Java JMS client.
 const (

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -21,7 +22,10 @@ const (
 	limit = 96 << 10
 )
 
-var orders = driver.Destination{Name: "orders"}
+var (
+	orders = driver.Destination{Name: "orders"}
+	prices = driver.Destination{Name: "prices", Topic: true}
+)
 
 func delivery(p amqp.Publishing) *amqp.Delivery {
 	return &amqp.Delivery{
@@ -68,7 +72,7 @@ func exact(m *driver.Message) string {
 }
 
 func headers(more amqp.Table) amqp.Table {
-	h := amqp.Table{"polyjms-version": int8(1), "JMSPriority": int32(0), "JMSDeliveryMode": "NON_PERSISTENT"}
+	h := amqp.Table{"JMSPriority": int32(0)}
 	for name, v := range more {
 		h[name] = v
 	}
@@ -93,9 +97,8 @@ func TestGolden(t *testing.T) {
 				MessageId: "ID:1", ReplyTo: "polyjms.v1.temp.t", CorrelationId: "c", Type: "order", Timestamp: time.Unix(1_700_000_000, 0),
 				Expiration: "5000", Priority: 7, DeliveryMode: 2, ContentType: "text/plain; charset=utf-8", Body: []byte("é"),
 				Headers: amqp.Table{
-					"polyjms-version": int8(1), "polyjms-origin": "o", "polyjms-expiration": int64(now + 5000), "polyjms-delivery-time": int64(now + 100),
-					"JMSMessageID": "ID:1", "JMSCorrelationID": "c", "JMSTimestamp": int64(now - 877), "JMSPriority": int32(7),
-					"JMSDeliveryMode": "PERSISTENT", "JMSType": "TextMessage", "JMSXGroupID": "g",
+					"polyjms-origin": "o", "polyjms-expiration": int64(now + 5000), "polyjms-delivery-time": int64(now + 100),
+					"JMSCorrelationID": "c", "JMSTimestamp": int64(now - 877), "JMSType": "TextMessage", "JMSXGroupID": "g",
 					"b": true, "i8": int8(-1), "i64": int64(1), "f": float32(1.5), "s": "",
 				},
 			},
@@ -109,6 +112,24 @@ func TestGolden(t *testing.T) {
 				"polyjms-body": "none", "polyjms-reply-to": "topic:t", "JMSCorrelationID": long, "polyjms-type": long, "polyjms-expiration": int64(now + MaxTTL + 1),
 				"polyjms-escaped": amqp.Table{"CC": "string:a:b", "nan": "float64:NaN", "polyjms-body": "int16:3"},
 			})},
+		},
+		"an id that the property cannot carry": {
+			driver.Message{ID: "ID:" + long, Priority: 4},
+			amqp.Publishing{DeliveryMode: 1, Priority: 4, Headers: amqp.Table{"JMSMessageID": "ID:" + long, "polyjms-body": "none"}},
+		},
+		"an id that the property spells otherwise": {
+			driver.Message{ID: "ID:AMQP_BINARY:6162", Priority: 4},
+			amqp.Publishing{DeliveryMode: 1, Priority: 4, MessageId: "ab", Headers: amqp.Table{"JMSMessageID": "ID:AMQP_BINARY:6162", "polyjms-body": "none"}},
+		},
+		"to a topic": {
+			driver.Message{ID: "ID:1", Destination: prices, Priority: 4, Persistent: true},
+			amqp.Publishing{DeliveryMode: 2, Priority: 4, MessageId: "ID:1", Headers: amqp.Table{
+				"JMSMessageID": "ID:1", "JMSPriority": int32(4), "JMSDeliveryMode": "PERSISTENT", "polyjms-body": "none",
+			}},
+		},
+		"to a topic, non-persistent": {
+			driver.Message{Destination: prices},
+			amqp.Publishing{DeliveryMode: 1, Headers: headers(amqp.Table{"JMSDeliveryMode": "NON_PERSISTENT", "polyjms-body": "none"})},
 		},
 		"bytes": {
 			driver.Message{CorrelationID: "ID:AMQP_BINARY:6162", Body: driver.Body{Kind: driver.BytesBody, Data: []byte{0}}},
@@ -128,11 +149,11 @@ func TestGolden(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g.message.Destination = orders
+			g.message.Destination = cmp.Or(g.message.Destination, orders)
 			if got, err := encode(t, &g.message, limit); err != nil || !reflect.DeepEqual(got, g.wire) {
 				t.Errorf("encoded as\n%#v, %v; want\n%#v", got, err, g.wire)
 			}
-			if got := Decode(delivery(g.wire), orders, now); got.Err != nil || exact(got.Message) != exact(&g.message) {
+			if got := Decode(delivery(g.wire), g.message.Destination, now); got.Err != nil || exact(got.Message) != exact(&g.message) {
 				t.Errorf("decoded as\n%s, %v; want\n%s", exact(got.Message), got.Err, exact(&g.message))
 			}
 		})

@@ -49,7 +49,7 @@ func Decode(d *amqp.Delivery, from driver.Destination, now int64) driver.Deliver
 	decodeTimes(m, d, now)
 
 	err := decodeProperties(m, d)
-	if v, ok := integer(h, versionHeader); ok && v != int64(version) {
+	if v, ok := integer(h, versionHeader); ok && v != version {
 		err = fmt.Errorf("%w: the message has version %d of the polyjms mapping, and this release reads version %d", driver.ErrFormat, v, version)
 	}
 	if err == nil {

@@ -20,9 +20,10 @@ const maxProperties = 8000
 // Encode maps m, at the Unix millisecond now. It fails with [driver.ErrTooLarge]
 // if all but the body takes more than headerLimit bytes.
 func Encode(m *driver.Message, now int64, headerLimit int) (wire.Publishing, error) {
-	const usualHeaders = 6
+	const usualHeaders = 2
 	p := wire.Publishing{
 		Headers:       make(wire.Table, 0, usualHeaders+len(m.Properties)),
+		DeliveryMode:  amqp.Transient,
 		Priority:      m.Priority,
 		MessageID:     short(nativeID(m.ID)),
 		CorrelationID: short(nativeID(m.CorrelationID)),
@@ -30,16 +31,10 @@ func Encode(m *driver.Message, now int64, headerLimit int) (wire.Publishing, err
 		Type:          short(m.Type),
 	}
 	h := &p.Headers
-	h.Add(versionHeader, version)
-	h.Add(javaPriority, int32(m.Priority)) // the property cannot carry 0
 	if m.Persistent {
 		p.DeliveryMode = amqp.Persistent
-		h.Add(javaMode, "PERSISTENT")
-	} else {
-		p.DeliveryMode = amqp.Transient
-		h.Add(javaMode, "NON_PERSISTENT")
 	}
-	put(h, javaID, m.ID)
+	repeatProperties(&p, m)
 	put(h, javaTimestamp, m.Timestamp)
 	put(h, javaCorrelation, m.CorrelationID)
 	put(h, groupHeader, m.GroupID)
@@ -67,6 +62,25 @@ func Encode(m *driver.Message, now int64, headerLimit int) (wire.Publishing, err
 		return p, fmt.Errorf("%w: headers and properties take %d bytes, and the broker's frame size leaves room for %d", driver.ErrTooLarge, size, headerLimit)
 	}
 	return p, nil
+}
+
+// repeatProperties adds headers for the id, the priority and the delivery mode. Each
+// costs the broker time, so a message to a queue has only those that the standard
+// property cannot carry. One to a topic has all: the Java client's subscriptions have
+// the broker apply their selectors, to the headers alone.
+func repeatProperties(p *wire.Publishing, m *driver.Message) {
+	h, all := &p.Headers, m.Destination.Topic
+	if all || p.MessageID != m.ID {
+		put(h, javaID, m.ID)
+	}
+	if all || m.Priority == 0 {
+		h.Add(javaPriority, int32(m.Priority))
+	}
+	if all && m.Persistent {
+		h.Add(javaMode, "PERSISTENT")
+	} else if all {
+		h.Add(javaMode, "NON_PERSISTENT")
+	}
 }
 
 // short gives s if it fits a standard property.
