@@ -27,6 +27,7 @@ func Entrants(_ context.Context, url string, run func([]bench.Entrant) error) er
 		us,
 		{Name: "raw", Jobs: r.jobs(), Stage: plain},
 		{Name: "raw-unconfirmed", Jobs: map[bench.Job]bench.Func{bench.ConsumeAuto: r.consumeUnconfirmed}, Stage: plain},
+		{Name: "raw-alike", Jobs: r.alikeJobs(), Stage: plain},
 		{Name: "watermill", Jobs: watermillJobs(address), Stage: plain},
 		{Name: "gocdk", Jobs: gocloudJobs(r), Stage: plain},
 		priority,

@@ -21,7 +21,7 @@ func (address raw) jobs() map[bench.Job]bench.Func {
 		bench.SendTransient: address.sendTransient,
 		bench.ConsumeAuto:   address.consumeAuto,
 		bench.ConsumeDupsOK: address.consumeDupsOK,
-		bench.MoveTx:        address.moveTx,
+		bench.MoveTx:        address.moveTx(persistent),
 		bench.RequestReply:  address.requestReply,
 	}
 }
@@ -46,19 +46,22 @@ func (address raw) channel(ctx context.Context, f func(*amqp.Channel) error) err
 	})
 }
 
+// A wrapper makes the message for a body.
+type wrapper func(body []byte) amqp.Publishing
+
 func persistent(body []byte) amqp.Publishing {
 	return amqp.Publishing{DeliveryMode: amqp.Persistent, Body: body}
 }
 
 func (address raw) sendSync(ctx context.Context, r *bench.Round) error {
-	return address.sendConfirmed(ctx, r, 1)
+	return address.sendConfirmed(ctx, r, 1, persistent)
 }
 
 func (address raw) sendPipelined(ctx context.Context, r *bench.Round) error {
-	return address.sendConfirmed(ctx, r, bench.InFlight)
+	return address.sendConfirmed(ctx, r, bench.InFlight, persistent)
 }
 
-func (address raw) sendConfirmed(ctx context.Context, r *bench.Round, window int) error {
+func (address raw) sendConfirmed(ctx context.Context, r *bench.Round, window int, wrap wrapper) error {
 	return address.channel(ctx, func(ch *amqp.Channel) error {
 		if err := ch.Confirm(false); err != nil {
 			return err
@@ -67,7 +70,7 @@ func (address raw) sendConfirmed(ctx context.Context, r *bench.Round, window int
 		return r.Time(func(n int) error {
 			for sent, confirmed := 0, 0; confirmed < n; confirmed++ {
 				for ; sent < min(n, confirmed+window); sent++ {
-					if err := ch.Publish("", r.Queue, false, false, persistent(r.Next())); err != nil {
+					if err := ch.Publish("", r.Queue, false, false, wrap(r.Next())); err != nil {
 						return err
 					}
 				}
@@ -186,18 +189,20 @@ func (address raw) consumeDupsOK(ctx context.Context, r *bench.Round) error {
 	})
 }
 
-func (address raw) moveTx(ctx context.Context, r *bench.Round) error {
-	return address.inbox(ctx, r, 2*bench.TxSize, func(in *inbox) error {
-		if err := in.ch.Tx(); err != nil {
-			return err
-		}
-		return in.consume(r, func(body []byte) error {
-			if err := in.ch.Publish("", r.Other, false, false, persistent(body)); err != nil || in.last%bench.TxSize != 0 {
+func (address raw) moveTx(wrap wrapper) bench.Func {
+	return func(ctx context.Context, r *bench.Round) error {
+		return address.inbox(ctx, r, 2*bench.TxSize, func(in *inbox) error {
+			if err := in.ch.Tx(); err != nil {
 				return err
 			}
-			return errors.Join(in.ack(1), in.ch.TxCommit())
+			return in.consume(r, func(body []byte) error {
+				if err := in.ch.Publish("", r.Other, false, false, wrap(body)); err != nil || in.last%bench.TxSize != 0 {
+					return err
+				}
+				return errors.Join(in.ack(1), in.ch.TxCommit())
+			})
 		})
-	})
+	}
 }
 
 // requestReply uses direct reply-to, which takes no queue, and confirms nothing.
