@@ -237,3 +237,22 @@ func TestDelayedMessagesWithNowhereToGoHoldUpNoOthers(t *testing.T) {
 	r.check(s.Commit(r.ctx))
 	r.want(r.consumer(s, q), "first", "last")
 }
+
+// The connection's reader rests between the reads of a backlog.
+func TestALoneMessageFollowsABacklogThatWasReadInBulk(t *testing.T) {
+	const n = 5000
+	r := newRig(t)
+	q, other, conn := r.existing(nil), r.queue(), r.dial(once)
+	r.fill(q, n)
+	bulk, single := r.consumer(r.sessionOn(conn, jms.DupsOKAck), q, jms.WithPrefetch(1000)), r.consumer(r.sessionOn(conn, jms.AutoAck), other)
+	s := r.session(jms.AutoAck)
+	for from := 0; from < n; from += 1000 {
+		r.want(bulk, numbers(from, from+1000)...)
+		r.send(s, other, "beside")
+		r.want(single, "beside")
+	}
+	r.send(s, q, "lone")
+	r.want(bulk, "lone")
+	r.check(conn.Close(r.ctx))
+	r.wantNothing(r.consumer(s, q))
+}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -22,9 +23,11 @@ type lane struct {
 	wake chan struct{}
 
 	// Only jobs use these.
-	flows    int
-	prefetch int
-	burst    burst
+	flows     int
+	prefetch  int
+	burst     burst
+	counted   *flow // whose backlog was last asked for
+	countedAt time.Time
 
 	mu        sync.Mutex // guards the fields below
 	jobs      []*job
@@ -105,7 +108,7 @@ func (l *lane) startSettling(o driver.Outcome, tags []uint64) *job {
 	l.direct = j
 	l.mu.Unlock()
 	// These fail only when the channel ends, and the job then fails with the lane.
-	if l.write(o, tags) == nil {
+	if l.forgetBacklog(); l.write(o, tags) == nil {
 		l.burst.inJob = 0
 		_ = l.ch.tap.StartCommit(l.finishDirect)
 	}

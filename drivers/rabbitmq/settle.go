@@ -13,6 +13,7 @@ func requeues(o driver.Outcome) bool { return o == driver.Failed || o == driver.
 
 // settle applies one outcome to tags.
 func (l *lane) settle(o driver.Outcome, tags []uint64) error {
+	l.watchBacklog(tags)
 	for split := false; len(tags) > 0; split = true {
 		n, commands := l.portion(o, tags)
 		if commands > 0 && (split || n < len(tags) || requeues(o)) {

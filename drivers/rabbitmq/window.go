@@ -4,6 +4,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/wire"
 )
 
 // A window fetches every message of a queue, as credit asks for them.
@@ -38,8 +40,9 @@ const (
 
 	largeLot = 24 // messages that outweigh the round trips for a flow
 
-	// A single active consumer has no rivals to leave messages to.
-	singleWindow = 256
+	// A single active consumer has no rivals to leave messages to. It fetches
+	// its window, within these bounds, whatever the size of the messages.
+	singleLeast, singleMost = 256, 1000
 
 	// A subscription that skips skipRun messages in a row fetches skipWindow at a time.
 	skipRun, skipWindow = 8, 64
@@ -54,7 +57,10 @@ func (w *window) arrivals() <-chan *amqp.Delivery {
 	return w.flow.deliveries
 }
 
-func (w *window) arrived(d *amqp.Delivery) { w.take(d, w.flow) }
+func (w *window) arrived(d *amqp.Delivery) {
+	w.take(d, w.flow)
+	wire.Recycle(d)
+}
 
 func (w *window) take(d *amqp.Delivery, f *flow) {
 	w.received++
@@ -75,7 +81,7 @@ func (w *window) size(want int) int {
 	case w.queue.limited && w.src.Window == 0: // each close would count against all that is held
 		return want
 	case w.queue.single: // a new flow would go to the end of the line
-		return max(want, w.src.Window, singleWindow)
+		return max(want, min(w.src.Window, singleMost), singleLeast)
 	case w.skipped >= skipRun && w.src.Window > 0:
 		return max(want, skipWindow)
 	}
@@ -98,11 +104,14 @@ func (w *window) step(want int) (time.Duration, error) {
 	if w.stalled.IsZero() {
 		w.stalled = time.Now()
 	}
-	grace := stallGrace - time.Since(w.stalled)
-	if grace > 0 && w.quick() && w.settling.Load() && w.size(want) < 2*f.prefetch {
-		return grace, nil
+	size := w.size(want)
+	if w.quick() && w.settling.Load() {
+		if grace := stallGrace - time.Since(w.stalled); grace > 0 && size < 2*f.prefetch {
+			return grace, nil
+		}
+		size = max(size, f.prefetch) // a smaller flow would stall at once
 	}
-	return 0, w.renew(w.size(want))
+	return 0, w.renew(size)
 }
 
 // renew gives a stalled consumer a new window.

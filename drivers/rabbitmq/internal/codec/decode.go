@@ -220,7 +220,12 @@ func unencoded(d *amqp.Delivery) bool {
 	return values.IsUTF8(d.ContentEncoding) || d.ContentEncoding == "identity"
 }
 
-func valid(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+func valid(s string) string {
+	if s == "" || utf8.ValidString(s) { // which is much faster
+		return s
+	}
+	return strings.ToValidUTF8(s, "\uFFFD")
+}
 
 func text(h amqp.Table, name string) string {
 	s, _ := h[name].(string)
@@ -228,7 +233,11 @@ func text(h amqp.Table, name string) string {
 }
 
 func integer(h amqp.Table, name string) (int64, bool) {
-	v := property(h[name])
+	v, ok := h[name]
+	if !ok {
+		return 0, false
+	}
+	v = property(v)
 	if digits, ok := v.(string); ok {
 		n, err := strconv.ParseInt(digits, 10, 64)
 		return n, err == nil

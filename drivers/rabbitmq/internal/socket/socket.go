@@ -84,6 +84,10 @@ func (s *Socket) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// Plain reports whether the socket is known to be bare TCP, where a read that leaves
+// room has taken all that had arrived. One of TLS takes a single record.
+func (s *Socket) Plain() bool { return s.direct != nil }
+
 // Greeting returns the first bytes that the peer sent, up to eight.
 func (s *Socket) Greeting() string {
 	s.mu.Lock()

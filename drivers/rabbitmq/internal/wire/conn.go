@@ -14,6 +14,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -26,10 +27,15 @@ const readBuffer = 64 << 10
 type Conn struct {
 	*socket.Socket
 
+	askers askers
+	plain  bool // see [socket.Socket.Plain]
+
 	// Only Read uses these.
 	in      *bufio.Reader
 	passing int64     // bytes of a frame that the library has yet to read
 	arrived []arrival // deliveries to hand on before anything else happens
+	due     time.Time // see [backlog.take], for the last of them
+	drained bool      // whether the last read took all that had arrived
 
 	// Only Write uses these.
 	greeted bool
@@ -44,7 +50,7 @@ type Conn struct {
 
 // New takes s over. The caller must call [Conn.Close].
 func New(s *socket.Socket) *Conn {
-	c := &Conn{Socket: s, taps: map[uint16]*Tap{}}
+	c := &Conn{Socket: s, plain: s.Plain(), askers: askers{more: make(chan struct{}, 1)}, taps: map[uint16]*Tap{}}
 	c.in = bufio.NewReaderSize(network{c}, readBuffer)
 	return c
 }
@@ -93,16 +99,18 @@ func (c *Conn) Write(p []byte) (int, error) {
 }
 
 func (c *Conn) noteRequest(channel uint16, m method) {
-	switch m {
-	case channelOpen:
+	if m == channelOpen {
 		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.newest = newTap(c.Socket, channel)
+		c.newest = newTap(c.Socket, &c.askers, channel)
 		c.taps[channel] = c.newest
-	case channelClose:
-		if t := c.tap(channel); t != nil {
-			t.end()
-		}
+		c.mu.Unlock()
+	}
+	switch t := c.tap(channel); {
+	case t == nil:
+	case m == channelClose:
+		t.end()
+	default:
+		t.ask()
 	}
 }
 

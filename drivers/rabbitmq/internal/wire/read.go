@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"io"
 	"slices"
+	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -22,6 +24,14 @@ type content struct {
 	size     int
 }
 
+var spareDeliveries = sync.Pool{New: func() any { return new(amqp.Delivery) }}
+
+// Recycle takes back a delivery that is no longer needed. Its body, headers and texts stay valid.
+func Recycle(d *amqp.Delivery) {
+	*d = amqp.Delivery{}
+	spareDeliveries.Put(d)
+}
+
 type arrival struct {
 	tap     *Tap
 	message *amqp.Delivery
@@ -32,16 +42,20 @@ type arrival struct {
 type network struct{ conn *Conn }
 
 func (n network) Read(p []byte) (int, error) {
-	if err := n.conn.handOn(); err != nil {
+	c := n.conn
+	if err := c.handOn(); err != nil {
 		return 0, err
 	}
-	return n.conn.Socket.Read(p)
+	c.rest()
+	got, err := c.Socket.Read(p)
+	c.due, c.drained = time.Time{}, c.plain && got < len(p)
+	return got, err
 }
 
 func (c *Conn) handOn() (err error) {
 	for _, a := range c.arrived {
 		if err == nil {
-			err = a.tap.deliver(a.message)
+			c.due, err = a.tap.deliver(a.message)
 		}
 	}
 	clear(c.arrived)
@@ -99,6 +113,7 @@ func (c *Conn) readMethod(t *Tap, h frameHeader) error {
 	}
 	m := method(binary.BigEndian.Uint32(frame[frameStart:]))
 	if m != basicDeliver {
+		t.answered()
 		if err := c.handOn(); err != nil {
 			return err
 		}
@@ -120,10 +135,10 @@ func (c *Conn) readMethod(t *Tap, h frameHeader) error {
 func (t *Tap) takeMethod(m method, args *decoder) bool {
 	switch m {
 	case basicDeliver:
-		t.incoming.message = &amqp.Delivery{
-			ConsumerTag: args.short(), DeliveryTag: args.number(8), Redelivered: args.number(1)&1 != 0,
-			Exchange: args.short(), RoutingKey: args.short(),
-		}
+		d, _ := spareDeliveries.Get().(*amqp.Delivery)
+		d.ConsumerTag, d.DeliveryTag, d.Redelivered = args.short(), args.number(8), args.number(1)&1 != 0
+		d.Exchange, d.RoutingKey = args.short(), args.short()
+		t.incoming.message = d
 	case basicReturn:
 		args.take(2) // the code
 		args.short() // and its text

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -17,11 +18,13 @@ var errOverrun = errors.New("the broker sent more messages than a consumer's pre
 // concurrent use. Once it has ended, its methods fail with [amqp.ErrClosed].
 type Tap struct {
 	socket    *socket.Socket
+	askers    *askers
 	channel   uint16
 	frameSize int
 	committed chan struct{}
 	done      chan struct{}
 	ended     atomic.Bool
+	asking    atomic.Bool // whether it is among the askers
 
 	incoming content // only the connection's reader uses it
 
@@ -30,11 +33,12 @@ type Tap struct {
 	onConfirm func(tag uint64, multiple, ack bool)
 	onReturn  func(*amqp.Delivery)
 	onCommit  func()
+	backlog   backlog
 }
 
-func newTap(s *socket.Socket, channel uint16) *Tap {
+func newTap(s *socket.Socket, a *askers, channel uint16) *Tap {
 	return &Tap{
-		socket: s, channel: channel,
+		socket: s, askers: a, channel: channel,
 		committed: make(chan struct{}, 1), done: make(chan struct{}), consumers: map[string]chan *amqp.Delivery{},
 	}
 }
@@ -113,7 +117,9 @@ func (t *Tap) Commit() error {
 // StartCommit is Commit without the wait. The answer calls then, as [Tap.Listen] says.
 func (t *Tap) StartCommit(then func()) error {
 	t.mu.Lock()
-	t.onCommit = then
+	if t.onCommit = then; t.backlog.left == 0 {
+		t.ask()
+	}
 	t.mu.Unlock()
 	return t.write(socket.Now, func(e encoder) encoder {
 		e.endFrame(e.beginMethod(txCommit))
@@ -147,18 +153,20 @@ func (t *Tap) write(urgency socket.Urgency, frames func(encoder) encoder) error 
 	})
 }
 
-func (t *Tap) deliver(d *amqp.Delivery) error {
+// deliver hands d on, and returns what [backlog.take] says of it.
+func (t *Tap) deliver(d *amqp.Delivery) (due time.Time, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	deliveries := t.consumers[d.ConsumerTag]
+	due = t.backlog.take(d) // first, as the consumer may recycle d
 	select {
 	case deliveries <- d:
 	default:
 		if deliveries != nil {
-			return errOverrun
+			return due, errOverrun
 		}
 	}
-	return nil
+	return due, nil
 }
 
 func (t *Tap) confirm(tag uint64, multiple, ack bool) {
@@ -192,6 +200,7 @@ func (t *Tap) end() {
 	if t.ended.Swap(true) {
 		return
 	}
+	t.answered()
 	for _, deliveries := range t.consumers {
 		close(deliveries)
 	}
