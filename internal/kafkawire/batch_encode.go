@@ -109,8 +109,8 @@ func (d *draft) deal(n int, front, back *draft) {
 		r.take(1) // attributes
 		timestamp := d.first + r.varint()
 		r.varint() // offset
-		to.begin(timestamp, len(r.b))
-		to.Bytes = append(to.Bytes, r.b...)
+		to.begin(timestamp, len(r.rest()))
+		to.Bytes = append(to.Bytes, r.rest()...)
 	}
 }
 
