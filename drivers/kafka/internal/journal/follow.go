@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/segmentio/kafka-go"
+
 	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
@@ -15,12 +17,17 @@ import (
 // shows a record of another ends the rest.
 const restTime = 10 * time.Millisecond
 
-func (j *Journal[C, R, M]) follow(f *kafkawire.Fetcher, next int64) error {
+// follow fetches from where the machine stands, also if receipts took it there, so
+// that the broker refuses the fetch if its log has lost what the machine has applied.
+func (j *Journal[C, R, M]) follow(f *kafkawire.Fetcher) error {
 	for {
+		next := j.next()
 		got, err := Fetch(j.life, f, j.partition, next)
+		if errors.Is(err, kafka.OffsetOutOfRange) && j.next() > next {
+			continue // the log may only have been trimmed behind the receipts
+		}
 		alone := false
 		if err == nil && got.Next > next {
-			next = got.Next
 			alone, err = j.applyAll(got)
 		}
 		if err != nil {
@@ -34,6 +41,12 @@ func (j *Journal[C, R, M]) follow(f *kafkawire.Fetcher, next int64) error {
 			}
 		}
 	}
+}
+
+func (j *Journal[C, R, M]) next() int64 {
+	j.cfg.Monitor.Lock()
+	defer j.cfg.Monitor.Unlock()
+	return j.state.Next
 }
 
 // hurry ends the follower's rest, or its next, as the log has a record that only

@@ -111,8 +111,7 @@ func Open[C, R any, M replica.Machine[C, R]](ctx, life context.Context, cfg Conf
 	}
 	j.owner = NewOwner()
 	j.life, j.end = context.WithCancelCause(life)
-	from := j.state.Next
-	j.wg.Go(func() { j.Fail(j.follow(fetcher, from)) })
+	j.wg.Go(func() { j.Fail(j.follow(fetcher)) })
 	if err := j.catchUp(ctx, end); err != nil {
 		j.Abandon()
 		return nil, err

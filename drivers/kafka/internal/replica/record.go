@@ -52,8 +52,11 @@ func (r Record[C]) Encode() []byte {
 }
 
 // Verbatim reports whether a value that [Record.Encode] gave surely decodes to the
-// record that it was made of. JSON replaces text that is not UTF-8.
-func Verbatim(value []byte) bool { return !bytes.Contains(value, []byte(`\ufffd`)) }
+// record that it was made of. JSON replaces text that is not UTF-8 by U+FFFD, which
+// some releases of Go write as an escape.
+func Verbatim(value []byte) bool {
+	return !bytes.Contains(value, []byte(`\ufffd`)) && !bytes.Contains(value, []byte("\ufffd"))
+}
 
 // Decode reads what [Record.Encode] gives. It fails with
 // [driver.ErrNotSupported] for another version, past which nobody may read, and
