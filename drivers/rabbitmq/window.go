@@ -109,7 +109,7 @@ func (w *window) step(want int) (time.Duration, error) {
 		if grace := stallGrace - time.Since(w.stalled); grace > 0 && size < 2*f.prefetch {
 			return grace, nil
 		}
-		size = max(size, f.prefetch) // a smaller flow would stall at once
+		size = max(size, min(f.prefetch, 4*size)) // a smaller flow would stall at once, but credit shrinks for large messages too
 	}
 	return 0, w.renew(size)
 }
