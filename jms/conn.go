@@ -26,6 +26,7 @@ type Conn struct {
 	unique    string        // begins the names and ids that this connection makes
 	serial    atomic.Uint64 // ends them
 	forgets   bool          // see [driver.Info.Forgets]
+	window    int           // see [driver.Info.Window]
 	crew      crew
 	events    herald
 	requests  requester
@@ -82,7 +83,8 @@ func open(ctx context.Context, connector driver.Connector, config *dialConfig, o
 		c.abandon()
 		return nil, err
 	}
-	c.link, c.info, c.forgets = l, l.info, l.info.Forgets
+	c.link, c.info = l, l.info
+	c.forgets, c.window = l.info.Forgets, cmp.Or(l.info.Window, maxAdaptive)
 	c.crew.run(func() { c.supervise(l) })
 	return c, nil
 }

@@ -37,7 +37,7 @@ func (s *Session) newConsumer(ctx context.Context, from Destination, config cons
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{session: s, src: src, policy: policy, window: newWindow(config.prefetch, s.conn.config.limits.PrefetchBytes)}
+	r := &reader{session: s, src: src, policy: policy, window: newWindow(config.prefetch, s.conn.window, s.conn.config.limits.PrefetchBytes)}
 	r.src.Window = r.window.limit()
 	c := &Consumer{session: s, reader: r}
 
@@ -77,7 +77,7 @@ func (s *Session) adopt(c *Consumer) bool {
 	r := s.readers[i]
 	r.phase, r.consumer, r.policy, r.window = reading, c, wanted.policy, wanted.window
 	if limit := r.src.Window; r.window.limit() > limit { // The driver was promised no more.
-		r.window = newWindow(limit, r.window.maxBytes)
+		r.window = newWindow(limit, limit, r.window.maxBytes)
 	}
 	c.reader = r
 	r.refill(false)

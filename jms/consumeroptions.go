@@ -67,8 +67,9 @@ func WithNoLocal() ConsumerOption {
 // it: ActiveMQ Classic, native Kafka topics and some existing RabbitMQ queues.
 //
 // By default a consumer fetches nothing before its first receive, and then as
-// much as it handles in about 50 ms, from 1 to 4,000 messages. Messages fetched
-// ahead are kept from other consumers, and are not overtaken by more urgent ones.
+// much as it handles in about 50 ms, from 1 to 1,000 messages, or to 4,000 on Kafka.
+// Messages fetched ahead are kept from other consumers, and are not overtaken by more
+// urgent ones.
 func WithPrefetch(n int) ConsumerOption {
 	return ConsumerOption{func(c *consumerConfig) { c.prefetch = max(n, -1) }}
 }

@@ -10,10 +10,10 @@ const (
 	adaptive = math.MinInt
 
 	// An adaptive window holds about horizon's worth of work, and at most
-	// maxAdaptive messages. A slow worker thus takes one message ahead, and leaves
-	// the rest to others.
+	// maxAdaptive messages unless the driver says otherwise. A slow worker thus takes
+	// one message ahead, and leaves the rest to others.
 	horizon     = 50 * time.Millisecond
-	maxAdaptive = 4000
+	maxAdaptive = 1000
 
 	// blindWindow bounds any window until a first message shows how large they are.
 	blindWindow = 16
@@ -22,6 +22,7 @@ const (
 // A window decides how many messages a consumer fetches ahead.
 type window struct {
 	prefetch int // as configured
+	most     int // if that is adaptive
 	maxBytes int
 
 	size    int
@@ -32,14 +33,14 @@ type window struct {
 	finished int
 }
 
-func newWindow(prefetch, maxBytes int) window {
-	return window{prefetch: prefetch, maxBytes: maxBytes, size: max(prefetch, 0)}
+func newWindow(prefetch, most, maxBytes int) window {
+	return window{prefetch: prefetch, most: most, maxBytes: maxBytes, size: max(prefetch, 0)}
 }
 
 // limit returns the most credit that is ever outstanding ahead of need.
 func (w *window) limit() int {
 	if w.prefetch == adaptive {
-		return maxAdaptive
+		return w.most
 	}
 	return w.prefetch
 }
@@ -70,7 +71,7 @@ func (w *window) asked(now time.Time) {
 		return
 	}
 	fits := horizon * time.Duration(w.finished) / max(w.busy, 1)
-	w.size = max(1, int(min(fits, time.Duration(2*w.size), maxAdaptive)))
+	w.size = max(1, int(min(fits, time.Duration(min(2*w.size, w.most)))))
 	w.busy, w.finished = 0, 0
 }
 

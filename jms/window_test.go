@@ -19,7 +19,7 @@ func consumeAt(w *window, n int, each time.Duration) {
 }
 
 func TestWindowFollowsThePace(t *testing.T) {
-	w := newWindow(adaptive, 16<<20)
+	w := newWindow(adaptive, 3000, 16<<20)
 	if n := w.grant(0, 0, 0, false); n != 0 {
 		t.Errorf("a consumer that never asked is granted %d", n)
 	}
@@ -29,7 +29,7 @@ func TestWindowFollowsThePace(t *testing.T) {
 		want     int
 	}{
 		{5, time.Second, 1},
-		{20_000, time.Microsecond, maxAdaptive},
+		{20_000, time.Microsecond, 3000},
 		{500, 5 * time.Millisecond, 10},
 		{3, time.Second, 1},
 	} {
@@ -45,7 +45,7 @@ func TestWindowStaysWithinItsBounds(t *testing.T) {
 	for range 20_000 {
 		prefetch, size, maxBytes := random.IntN(50), 1+random.IntN(3000), 1+random.IntN(20_000)
 		credit, fetched, asking := random.IntN(20), random.IntN(20), random.IntN(2) == 0
-		w := newWindow(prefetch, maxBytes)
+		w := newWindow(prefetch, maxAdaptive, maxBytes)
 		w.arrived(size)
 		n := w.grant(credit, fetched, fetched*size, asking)
 		ahead := credit + fetched + n
@@ -63,7 +63,7 @@ func TestWindowStaysWithinItsBounds(t *testing.T) {
 }
 
 func TestWindowIsSmallUntilASizeIsKnown(t *testing.T) {
-	w := newWindow(1000, 1<<20)
+	w := newWindow(1000, maxAdaptive, 1<<20)
 	first := w.grant(0, 0, 0, false)
 	widened := w.arrived(1 << 10)
 	if rest := w.grant(first-1, 1, 1<<10, false); first != blindWindow || !widened || first+rest != 1000 {

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/managed"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -73,7 +74,7 @@ func newConn(config Config, o driver.Options, client *kafkawire.Client) *conn {
 	c := &conn{
 		config:          config,
 		opts:            o,
-		info:            driver.Info{Product: "Apache Kafka", Forgets: true, Differences: differences(config)},
+		info:            driver.Info{Product: "Apache Kafka", Window: managed.MaxClaim, Forgets: true, Differences: differences(config)},
 		client:          client,
 		producer:        client.NewProducer(),
 		openingRegistry: newGate(),

@@ -57,16 +57,11 @@ const (
 	TxSize   = 100
 )
 
-// FetchAhead returns how many messages of a size a consumer may fetch ahead: as
-// many as polyjms does at most, or, in the jobs that wait for the broker all the time,
-// few enough that the backlog of a short round outlasts them.
-func FetchAhead(job Job, size int) int {
-	most := 4000
-	if job == ConsumeAuto || job == MoveTx {
-		most = 1000
-	}
-	return max(1, min(most, 16<<20/size))
-}
+// FetchAhead returns how many messages of a size a consumer may fetch ahead.
+func FetchAhead(size int) int { return max(1, min(1000, 16<<20/size)) }
+
+// FetchAheadOnKafka is FetchAhead where a larger window pays.
+func FetchAheadOnKafka(size int) int { return max(1, min(4000, 16<<20/size)) }
 
 // Jobs lists the jobs, but for those of [ScalePlans], in the order of a report.
 func Jobs() []Job {

@@ -74,11 +74,10 @@ func Measure(ctx context.Context, e Entrant, p Plan) (res Result, err error) {
 	if p.Job == ConsumeAuto || p.Job == ConsumeDupsOK || p.Job == MoveTx {
 		// A full window at both ends, so that what is fetched before the clock starts
 		// is made up for by what is fetched before it stops.
-		tail = roundUp(min(p.Count, FetchAhead(p.Job, p.Size)))
+		tail = roundUp(max(min(p.Count, FetchAhead(p.Size)), min(warm, FetchAheadOnKafka(p.Size))))
 		warm = max(warm, tail)
 	}
 	r := newRound(name, name+"-other", p.Size, warm, roundUp(p.Count), tail)
-	r.Window = FetchAhead(p.Job, p.Size)
 
 	queues := []string{r.Queue}
 	if p.Job == MoveTx || p.Job == RequestReply {

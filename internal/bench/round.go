@@ -21,8 +21,6 @@ type Round struct {
 	Queue, Other string
 	// Size is the bytes in a body.
 	Size int
-	// Window is how many messages a consumer may fetch ahead.
-	Window int
 	// Warm messages come before the clock starts, Count while it runs, and Tail after.
 	Warm, Count, Tail int
 
@@ -54,7 +52,7 @@ func newRound(queue, other string, size, warm, count, tail int) *Round {
 
 // again returns an untimed round with the same messages.
 func (r *Round) again(queue string) *Round {
-	return &Round{Queue: queue, Size: r.Size, Window: FetchAhead(ConsumeDupsOK, r.Size), Count: len(r.seen), bodies: r.bodies, seen: make([]atomic.Bool, len(r.seen)), untimed: true}
+	return &Round{Queue: queue, Size: r.Size, Count: len(r.seen), bodies: r.bodies, seen: make([]atomic.Bool, len(r.seen)), untimed: true}
 }
 
 func (r *Round) body(i int) []byte {

@@ -13,6 +13,10 @@ type Info struct {
 	// the outcome [Rejected] takes.
 	Rejects bool
 
+	// Window is the most messages that are worth fetching ahead for a consumer that
+	// sets no prefetch, or zero for 1,000. It is read from a [Connector]'s first connection.
+	Window int
+
 	// Forgets is set if the driver never reads a [Message], nor its body's Data, once
 	// it has told the receipt nil, or returned nil from the Commit. Package jms then
 	// uses their memory for a later send. It is the same on every connection of a

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// maxClaim is the most messages claimed at once.
-	maxClaim = 4000
+	// MaxClaim is the most messages claimed at once.
+	MaxClaim = 4000
 
 	// grace is how long messages are left to the owners ahead in the line.
 	grace = 100 * time.Millisecond
@@ -179,7 +179,7 @@ type plan struct {
 // credit gives that of all consumers, and whether some of it is being drained.
 func (v *view) credit() (credit int, draining bool) {
 	for _, c := range v.consumers {
-		credit += min(c.credit, maxClaim)
+		credit += min(c.credit, MaxClaim)
 		draining = draining || c.draining && c.credit > 0
 	}
 	return credit, draining
@@ -198,7 +198,7 @@ func (v *view) plan(now time.Time, credit int, draining bool) plan {
 		sleep = time.Duration(min(due-now.UnixMilli(), maxSleep.Milliseconds())) * time.Millisecond
 	}
 
-	want := min(credit, maxClaim)
+	want := min(credit, MaxClaim)
 	others, ahead, inLine := v.group.Place(v.me)
 	contested := others > 0 || v.group.Served != "" && v.group.Served != v.me.Owner
 	limit := want

@@ -60,7 +60,7 @@ func (g goAMQP) sender(ctx context.Context, r *bench.Round, work func(to *amqp.S
 
 func (g goAMQP) receiver(ctx context.Context, r *bench.Round, f func(*amqp.Session, *amqp.Receiver) error) error {
 	return g.session(ctx, func(s *amqp.Session) error {
-		from, err := s.NewReceiver(ctx, r.Queue, &amqp.ReceiverOptions{SourceCapabilities: queue, Credit: int32(r.Window)})
+		from, err := s.NewReceiver(ctx, r.Queue, &amqp.ReceiverOptions{SourceCapabilities: queue, Credit: int32(bench.FetchAhead(r.Size))})
 		if err != nil {
 			return err
 		}
@@ -165,7 +165,7 @@ func (g goAMQP) requestReply(ctx context.Context, r *bench.Round) error {
 			}
 			temporary := []string{"temporary-queue"}
 			replies, err := client.NewReceiver(ctx, "", &amqp.ReceiverOptions{
-				DynamicAddress: true, SourceCapabilities: temporary, Credit: int32(r.Window),
+				DynamicAddress: true, SourceCapabilities: temporary, Credit: int32(bench.FetchAhead(r.Size)),
 				RequestedSenderSettleMode: amqp.SenderSettleModeSettled.Ptr(),
 			})
 			if err != nil {

@@ -41,7 +41,7 @@ func newJava(library *peer.Client, broker *url.URL, options func(bench.Job, int)
 func coreOptions(job bench.Job, size int) string {
 	const headers = 200
 	options := fmt.Sprintf("consumerWindowSize=%d&dupsOKBatchSize=%d&producerWindowSize=%d",
-		bench.FetchAhead(job, size)*(size+headers), bench.AckEvery*(size+headers), bench.FetchAhead(job, size)*(size+headers))
+		bench.FetchAhead(size)*(size+headers), bench.AckEvery*(size+headers), bench.FetchAhead(size)*(size+headers))
 	switch job {
 	case bench.SendPipelined:
 		return options + "&confirmationWindowSize=1048576" // or else each send waits
@@ -51,8 +51,8 @@ func coreOptions(job bench.Job, size int) string {
 	return options
 }
 
-func qpidOptions(job bench.Job, size int) string {
-	return fmt.Sprintf("jms.prefetchPolicy.all=%d", bench.FetchAhead(job, size))
+func qpidOptions(_ bench.Job, size int) string {
+	return fmt.Sprintf("jms.prefetchPolicy.all=%d", bench.FetchAhead(size))
 }
 
 // jobs returns jobs that begin their first round with some rounds to warm the JVM up.

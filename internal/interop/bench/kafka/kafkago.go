@@ -42,7 +42,7 @@ func (addr kafkaGo) writer(topic string, batch int) (*kafkago.Writer, func() err
 func (addr kafkaGo) reader(r *bench.Round, topic, group string, commitInterval time.Duration) *kafkago.Reader {
 	return kafkago.NewReader(kafkago.ReaderConfig{
 		Brokers: []string{string(addr)}, Topic: topic, GroupID: group, CommitInterval: commitInterval,
-		QueueCapacity: r.Window, MinBytes: 1, MaxBytes: fetchBytes, MaxWait: fetchWait, ReadLagInterval: -1,
+		QueueCapacity: bench.FetchAheadOnKafka(r.Size), MinBytes: 1, MaxBytes: fetchBytes, MaxWait: fetchWait, ReadLagInterval: -1,
 	})
 }
 

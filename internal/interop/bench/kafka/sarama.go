@@ -13,7 +13,7 @@ import (
 func saramaConfig(r *bench.Round) *sarama.Config {
 	c := sarama.NewConfig()
 	c.Version = sarama.V3_9_0_0
-	c.ChannelBufferSize = r.Window
+	c.ChannelBufferSize = bench.FetchAheadOnKafka(r.Size)
 	c.Producer.RequiredAcks, c.Producer.Return.Successes, c.Producer.MaxMessageBytes = sarama.WaitForAll, true, batchBytes
 	c.Consumer.Fetch.Default, c.Consumer.MaxWaitTime = fetchBytes, fetchWait
 	c.Consumer.Offsets.Initial, c.Consumer.Offsets.AutoCommit.Interval = sarama.OffsetOldest, 2*time.Millisecond

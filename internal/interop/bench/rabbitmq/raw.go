@@ -115,7 +115,7 @@ type inbox struct {
 // inbox runs f with a consumer of the round's queue, whose prefetch is at least least.
 func (address raw) inbox(ctx context.Context, r *bench.Round, least int, f func(*inbox) error) error {
 	return address.channel(ctx, func(ch *amqp.Channel) (err error) {
-		window := max(r.Window, least)
+		window := max(bench.FetchAhead(r.Size), least)
 		in := &inbox{ch: ch, ackEvery: uint64(max(1, min(bench.AckEvery, window/2)))}
 		if err := ch.Qos(window, 0, false); err != nil {
 			return err

@@ -91,7 +91,7 @@ func awaitLength(ch *amqp.Channel, queue string, want int) error {
 
 func watermillConsume(ctx context.Context, address string, r *bench.Round) (err error) {
 	config := watermillConfig(address, amqp.Persistent)
-	config.Consume.Qos.PrefetchCount = r.Window
+	config.Consume.Qos.PrefetchCount = bench.FetchAhead(r.Size)
 	s, err := wamqp.NewSubscriber(config, watermill.NopLogger{})
 	if err != nil {
 		return err
