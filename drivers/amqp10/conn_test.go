@@ -19,6 +19,7 @@ import (
 	"github.com/polyjms/polyjms/drivers/amqp10"
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
 	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -56,21 +57,21 @@ func TestCredentialsRefused(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		const password = "not-the-password"
 		host := r.parsed.Hosts[0]
-		_, err := jms.Dial(r.ctx, "amqp://"+r.parsed.User+":"+password+"@"+host)
-		r.is(err, jms.ErrSecurity)
+		_, err := jms.Dial(r.Ctx, "amqp://"+r.parsed.User+":"+password+"@"+host)
+		r.Fails(err, jms.ErrSecurity)
 		if strings.Contains(err.Error(), password) {
 			r.Errorf("the error shows the password: %v", err)
 		}
-		r.is(errorOf(jms.Dial(r.ctx, "amqp://"+host)), jms.ErrSecurity)
-		r.is(errorOf(jms.Dial(r.ctx, "amqp://"+host+"?sasl=external")), jms.ErrSecurity)
+		r.Fails(drivertest.ErrorOf(jms.Dial(r.Ctx, "amqp://"+host)), jms.ErrSecurity)
+		r.Fails(drivertest.ErrorOf(jms.Dial(r.Ctx, "amqp://"+host+"?sasl=external")), jms.ErrSecurity)
 	})
 }
 
 func TestRabbitMQNamesItsScheme(t *testing.T) {
 	r := on(t, "rabbitmq")
 	for _, password := range []string{r.parsed.Password, "wrong"} {
-		_, err := jms.Dial(r.ctx, "amqp://"+r.parsed.Hosts[0], jms.WithCredentials(r.parsed.User, password))
-		r.is(err, jms.ErrNotSupported)
+		_, err := jms.Dial(r.Ctx, "amqp://"+r.parsed.Hosts[0], jms.WithCredentials(r.parsed.User, password))
+		r.Fails(err, jms.ErrNotSupported)
 		if !strings.Contains(err.Error(), "use rabbitmq://") {
 			r.Errorf("the error names no scheme: %v", err)
 		}
@@ -80,7 +81,7 @@ func TestRabbitMQNamesItsScheme(t *testing.T) {
 func TestOpenWirePortIsRefused(t *testing.T) {
 	r := at(t, brokertest.ClassicOpenWireURL(t))
 	// The port sometimes greets and sometimes just hangs up, so only the advice is the same.
-	if _, err := jms.Dial(r.ctx, "amqp://"+r.parsed.Hosts[0]); err == nil || !strings.Contains(err.Error(), "use its AMQP port") {
+	if _, err := jms.Dial(r.Ctx, "amqp://"+r.parsed.Hosts[0]); err == nil || !strings.Contains(err.Error(), "use its AMQP port") {
 		t.Errorf("got %v, want the advice to use the AMQP port", err)
 	}
 }
@@ -88,7 +89,7 @@ func TestOpenWirePortIsRefused(t *testing.T) {
 // serve runs handle for each connection to a new loopback port, until the test ends.
 func (r *rig) serve(handle func(net.Conn)) (addr string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	r.ok(err)
+	r.Check(err)
 	var tasks sync.WaitGroup
 	r.Cleanup(func() {
 		_ = listener.Close()
@@ -112,18 +113,18 @@ func (r *rig) serve(handle func(net.Conn)) (addr string) {
 func TestConfigTriesEachHost(t *testing.T) {
 	r := on(t, "artemis")
 	hangsUp := r.serve(func(net.Conn) {})
-	conn, err := jms.Connect(r.ctx, amqp10.Config{Hosts: []string{hangsUp, r.parsed.Hosts[0]}}, jms.WithCredentials(r.parsed.User, r.parsed.Password))
-	r.ok(err)
-	r.ok(conn.Ping(r.ctx))
-	r.ok(conn.Close(r.ctx))
+	conn, err := jms.Connect(r.Ctx, amqp10.Config{Hosts: []string{hangsUp, r.parsed.Hosts[0]}}, jms.WithCredentials(r.parsed.User, r.parsed.Password))
+	r.Check(err)
+	r.Check(conn.Ping(r.Ctx))
+	r.Check(conn.Close(r.Ctx))
 }
 
 func TestDialEndsWithItsContext(t *testing.T) {
 	r := at(t, "amqp://")
 	mute := r.serve(func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
-	ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+	ctx, cancel := context.WithTimeout(r.Ctx, 50*time.Millisecond)
 	defer cancel()
-	r.is(errorOf(jms.Dial(ctx, "amqp://"+mute)), context.DeadlineExceeded)
+	r.Fails(drivertest.ErrorOf(jms.Dial(ctx, "amqp://"+mute)), context.DeadlineExceeded)
 }
 
 func TestTLS(t *testing.T) {
@@ -146,19 +147,19 @@ func TestTLS(t *testing.T) {
 		up.Wait()
 	})
 	queue := r.queue()
-	r.url = "amqps://" + r.parsed.User + ":" + r.parsed.Password + "@" + front
-	r.is(errorOf(jms.Dial(r.ctx, r.url)), jms.ErrSecurity)
+	r.URL = "amqps://" + r.parsed.User + ":" + r.parsed.Password + "@" + front
+	r.Fails(drivertest.ErrorOf(jms.Dial(r.Ctx, r.URL)), jms.ErrSecurity)
 
 	roots := x509.NewCertPool()
 	roots.AddCert(certified.Certificate())
-	s := r.session(r.dial(jms.WithTLS(&tls.Config{RootCAs: roots})), jms.AutoAck)
-	r.put(s, queue, "sealed")
-	r.only(r.consumer(s, queue), "sealed")
+	s := r.Session(r.dial(jms.WithTLS(&tls.Config{RootCAs: roots})), jms.AutoAck)
+	r.Put(s, queue, "sealed")
+	r.only(r.Consumer(s, queue), "sealed")
 }
 
 func TestHeartbeats(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.Parallel()
+		r.test.Parallel()
 		const beat = time.Second
 		var n network
 		r.dial(n.option(), jms.WithHeartbeat(beat))
@@ -168,7 +169,7 @@ func TestHeartbeats(t *testing.T) {
 		case <-time.After(4 * beat):
 		}
 		n.silent.Store(true)
-		if e := r.await(jms.EventLost); !strings.Contains(e.Err.Error(), "silent") {
+		if e := r.Await(r.events, jms.EventLost); !strings.Contains(e.Err.Error(), "silent") {
 			r.Errorf("the cause is %v", e.Err)
 		}
 	})
@@ -178,10 +179,10 @@ func TestCallsEndWithTheirContext(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		var n network
 		queue, conn := r.queue(), r.dial(n.option(), jms.WithClientID(uniqueName()))
-		s, tx := r.session(conn, jms.AutoAck), r.session(conn, jms.Transacted)
-		r.put(s, queue, "a")
-		idle := r.consumer(s, r.queue())
-		r.want(r.consumer(tx, queue), "a")
+		s, tx := r.Session(conn, jms.AutoAck), r.Session(conn, jms.Transacted)
+		r.Put(s, queue, "a")
+		idle := r.Consumer(s, r.queue())
+		r.Want(r.Consumer(tx, queue), "a")
 		n.silent.Store(true)
 		huge := &jms.Message{Body: make(jms.Bytes, 8<<20)}
 		for _, call := range []struct {
@@ -189,17 +190,17 @@ func TestCallsEndWithTheirContext(t *testing.T) {
 			run  func(context.Context) error
 		}{
 			{"Ping", conn.Ping},
-			{"NewSession", func(ctx context.Context) error { return errorOf(conn.NewSession(ctx, jms.AutoAck)) }},
-			{"NewTemporaryQueue", func(ctx context.Context) error { return errorOf(conn.NewTemporaryQueue(ctx)) }},
-			{"NewConsumer", func(ctx context.Context) error { return errorOf(s.NewConsumer(ctx, queue)) }},
+			{"NewSession", func(ctx context.Context) error { return drivertest.ErrorOf(conn.NewSession(ctx, jms.AutoAck)) }},
+			{"NewTemporaryQueue", func(ctx context.Context) error { return drivertest.ErrorOf(conn.NewTemporaryQueue(ctx)) }},
+			{"NewConsumer", func(ctx context.Context) error { return drivertest.ErrorOf(s.NewConsumer(ctx, queue)) }},
 			{"Unsubscribe", func(ctx context.Context) error { return s.Unsubscribe(ctx, "name") }},
-			{"TryReceive", func(ctx context.Context) error { return errorOf(idle.TryReceive(ctx)) }},
+			{"TryReceive", func(ctx context.Context) error { return drivertest.ErrorOf(idle.TryReceive(ctx)) }},
 			{"Send", func(ctx context.Context) error { return s.Send(ctx, queue, huge) }},
 			{"Send behind it", func(ctx context.Context) error { return s.Send(ctx, queue, huge) }},
 			{"Commit", tx.Commit},
 			{"Close", conn.Close},
 		} {
-			ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+			ctx, cancel := context.WithTimeout(r.Ctx, 50*time.Millisecond)
 			if err := call.run(ctx); !errors.Is(err, context.DeadlineExceeded) {
 				r.Errorf("%s: got %v, want the deadline's error", call.name, err)
 			}
@@ -217,22 +218,22 @@ func TestAbandonedSubscribeKeepsTheBacklog(t *testing.T) {
 				(*cancel)()
 			}
 		}}
-		topic, s := r.topic(), r.session(r.dial(n.option(), jms.WithClientID(uniqueName())), jms.AutoAck)
-		r.ok(r.consumer(s, topic, jms.WithDurable("d")).Close(r.ctx))
-		r.put(s, topic, "kept")
+		topic, s := r.topic(), r.Session(r.dial(n.option(), jms.WithClientID(uniqueName())), jms.AutoAck)
+		r.Check(r.Consumer(s, topic, jms.WithDurable("d")).Close(r.Ctx))
+		r.Put(s, topic, "kept")
 		for range 5 {
-			ctx, cancel := context.WithCancel(r.ctx)
+			ctx, cancel := context.WithCancel(r.Ctx)
 			interrupt.Store(&cancel)
 			if c, err := s.NewConsumer(ctx, topic, jms.WithDurable("d")); err == nil {
-				r.ok(c.Close(r.ctx))
+				r.Check(c.Close(r.Ctx))
 			}
 			cancel()
 		}
 		interrupt.Store(nil)
-		c := r.consumer(s, topic, jms.WithDurable("d"))
+		c := r.Consumer(s, topic, jms.WithDurable("d"))
 		r.only(c, "kept")
-		r.ok(c.Close(r.ctx))
-		r.ok(s.Unsubscribe(r.ctx, "d"))
+		r.Check(c.Close(r.Ctx))
+		r.Check(s.Unsubscribe(r.Ctx, "d"))
 	})
 }
 
@@ -245,30 +246,30 @@ func TestRights(t *testing.T) {
 
 	r := at(t, brokertest.ArtemisAppURL(t))
 	conn := r.dial(jms.WithClientID(uniqueName()))
-	s := r.session(conn, jms.Transacted)
+	s := r.Session(conn, jms.Transacted)
 	denied := func(err error) {
 		r.Helper()
-		r.is(err, jms.ErrSecurity)
+		r.Fails(err, jms.ErrSecurity)
 		if _, ok := errors.AsType[*amqp.Error](err); !ok {
 			r.Errorf("%v does not hold the broker's error", err)
 		}
 	}
 	for range 2 { // while the queue is missing, and once it exists
-		denied(errorOf(s.NewProducer(r.ctx, closed)))
-		denied(errorOf(s.NewConsumer(r.ctx, closed)))
-		admin.put(admin.session(admin.dial(), jms.AutoAck), closed, "a")
+		denied(drivertest.ErrorOf(s.NewProducer(r.Ctx, closed)))
+		denied(drivertest.ErrorOf(s.NewConsumer(r.Ctx, closed)))
+		admin.Put(admin.Session(admin.dial(), jms.AutoAck), closed, "a")
 	}
-	durable := r.consumer(s, topic, jms.WithDurable("d"))
-	r.put(s, open, "a")
-	r.put(s, topic, "b")
-	r.ok(s.Commit(r.ctx))
-	r.only(r.consumer(s, open), "a")
+	durable := r.Consumer(s, topic, jms.WithDurable("d"))
+	r.Put(s, open, "a")
+	r.Put(s, topic, "b")
+	r.Check(s.Commit(r.Ctx))
+	r.only(r.Consumer(s, open), "a")
 	r.only(durable, "b")
-	r.ok(s.Commit(r.ctx))
-	r.ok(durable.Close(r.ctx))
-	r.ok(s.Unsubscribe(r.ctx, "d"))
-	r.is(conn.DeleteDestination(r.ctx, open), jms.ErrSecurity)
-	r.ok(conn.Ping(r.ctx))
+	r.Check(s.Commit(r.Ctx))
+	r.Check(durable.Close(r.Ctx))
+	r.Check(s.Unsubscribe(r.Ctx, "d"))
+	r.Fails(conn.DeleteDestination(r.Ctx, open), jms.ErrSecurity)
+	r.Check(conn.Ping(r.Ctx))
 	if len(r.events) > 0 {
 		r.Errorf("a refusal caused the event %v", <-r.events)
 	}
@@ -280,11 +281,11 @@ func TestRestartUnderAnIdleConsumer(t *testing.T) {
 		t.Skip("needs a broker that it may crash")
 	}
 	queue, conn := jms.Queue(uniqueName()), r.dial()
-	s := r.session(conn, jms.AutoAck)
-	c := r.consumer(s, queue, jms.WithPrefetch(10))
-	r.ok(brokertest.Crash(r.ctx, "artemis"))
-	r.await(jms.EventLost)
-	r.await(jms.EventRestored)
-	r.put(s, r.removed(queue), "after")
+	s := r.Session(conn, jms.AutoAck)
+	c := r.Consumer(s, queue, jms.WithPrefetch(10))
+	r.Check(brokertest.Crash(r.Ctx, "artemis"))
+	r.Await(r.events, jms.EventLost)
+	r.Await(r.events, jms.EventRestored)
+	r.Put(s, r.removed(queue), "after")
 	r.only(c, "after")
 }

@@ -14,26 +14,27 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
 func TestSubscriptionQueueByQualifiedName(t *testing.T) {
 	r := on(t, "artemis")
 	topic, id := r.topic(), uniqueName()
-	s := r.session(r.dial(jms.WithClientID(id)), jms.AutoAck)
+	s := r.Session(r.dial(jms.WithClientID(id)), jms.AutoAck)
 	for _, name := range []string{"mine", "other"} {
-		r.ok(r.consumer(s, topic, jms.WithDurable(name)).Close(r.ctx))
+		r.Check(r.Consumer(s, topic, jms.WithDurable(name)).Close(r.Ctx))
 	}
 	qualified := jms.Queue(topic.Name() + "::" + id + ".mine")
-	r.put(s, topic, "published")
-	r.put(s, qualified, "direct")
-	c := r.consumer(s, qualified)
+	r.Put(s, topic, "published")
+	r.Put(s, qualified, "direct")
+	c := r.Consumer(s, qualified)
 	r.only(c, "published", "direct")
-	r.ok(c.Close(r.ctx))
+	r.Check(c.Close(r.Ctx))
 
-	r.put(s, topic, "still there")
-	r.only(r.consumer(s, topic, jms.WithDurable("mine")), "still there")
-	r.only(r.consumer(s, topic, jms.WithDurable("other")), "published", "still there")
+	r.Put(s, topic, "still there")
+	r.only(r.Consumer(s, topic, jms.WithDurable("mine")), "still there")
+	r.only(r.Consumer(s, topic, jms.WithDurable("other")), "published", "still there")
 	var routing []string
 	if r.manage(&routing, "address."+topic.Name(), "getRoutingTypes"); !slices.Equal(routing, []string{"MULTICAST"}) {
 		t.Errorf("the address has the routing types %v", routing)
@@ -47,10 +48,10 @@ func TestNamesWithAMeaningAreRefused(t *testing.T) {
 	} {
 		t.Run(broker, func(t *testing.T) {
 			r := on(t, broker)
-			s := r.session(r.dial(), jms.AutoAck)
+			s := r.Session(r.dial(), jms.AutoAck)
 			for _, name := range names {
-				r.is(s.Send(r.ctx, jms.Queue(name), text("a")), jms.ErrInvalidDestination)
-				r.is(errorOf(s.NewConsumer(r.ctx, jms.Topic(name))), jms.ErrInvalidDestination)
+				r.Fails(s.Send(r.Ctx, jms.Queue(name), drivertest.Text("a")), jms.ErrInvalidDestination)
+				r.Fails(drivertest.ErrorOf(s.NewConsumer(r.Ctx, jms.Topic(name))), jms.ErrInvalidDestination)
 			}
 		})
 	}
@@ -60,36 +61,36 @@ func TestUnsharedNameIsNotSharedLater(t *testing.T) {
 	r := on(t, "artemis")
 	topic, id := r.topic(), jms.WithClientID(uniqueName())
 	first := r.dial(id)
-	s := r.session(first, jms.AutoAck)
-	r.consumer(s, topic, jms.WithDurable("unshared"))
-	r.consumer(s, topic, jms.WithSharedDurable("shared"))
-	r.ok(first.Close(r.ctx))
+	s := r.Session(first, jms.AutoAck)
+	r.Consumer(s, topic, jms.WithDurable("unshared"))
+	r.Consumer(s, topic, jms.WithSharedDurable("shared"))
+	r.Check(first.Close(r.Ctx))
 
-	s = r.session(r.dial(id), jms.AutoAck)
-	r.put(s, topic, "a")
-	r.is(errorOf(s.NewConsumer(r.ctx, topic, jms.WithSharedDurable("unshared"))), jms.ErrIllegalState)
-	r.only(r.consumer(s, topic, jms.WithDurable("unshared")), "a")
-	r.only(r.consumer(s, topic, jms.WithSharedDurable("shared")), "a")
+	s = r.Session(r.dial(id), jms.AutoAck)
+	r.Put(s, topic, "a")
+	r.Fails(drivertest.ErrorOf(s.NewConsumer(r.Ctx, topic, jms.WithSharedDurable("unshared"))), jms.ErrIllegalState)
+	r.only(r.Consumer(s, topic, jms.WithDurable("unshared")), "a")
+	r.only(r.Consumer(s, topic, jms.WithSharedDurable("shared")), "a")
 }
 
 func TestUnsubscribeSeesOtherConnections(t *testing.T) {
 	r := on(t, "artemis")
-	topic, name, s := r.topic(), uniqueName(), r.session(r.dial(), jms.AutoAck)
-	member := r.consumer(r.session(r.dial(), jms.AutoAck), topic, jms.WithSharedDurable(name))
-	r.is(s.Unsubscribe(r.ctx, name), jms.ErrIllegalState)
-	r.put(s, topic, "a")
+	topic, name, s := r.topic(), uniqueName(), r.Session(r.dial(), jms.AutoAck)
+	member := r.Consumer(r.Session(r.dial(), jms.AutoAck), topic, jms.WithSharedDurable(name))
+	r.Fails(s.Unsubscribe(r.Ctx, name), jms.ErrIllegalState)
+	r.Put(s, topic, "a")
 	r.only(member, "a")
-	r.ok(member.Close(r.ctx))
-	r.ok(s.Unsubscribe(r.ctx, name))
+	r.Check(member.Close(r.Ctx))
+	r.Check(s.Unsubscribe(r.Ctx, name))
 }
 
 func TestNoLocalWithAQuoteAndAnOr(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		topic := r.topic()
-		own, other := r.session(r.dial(jms.WithClientID("o'"+uniqueName())), jms.AutoAck), r.session(r.dial(), jms.AutoAck)
-		c := r.consumer(own, topic, jms.WithNoLocal(), jms.WithSelector("a IS NULL OR b = 1"))
-		r.put(own, topic, "own")
-		r.put(other, topic, "other")
+		own, other := r.Session(r.dial(jms.WithClientID("o'"+uniqueName())), jms.AutoAck), r.Session(r.dial(), jms.AutoAck)
+		c := r.Consumer(own, topic, jms.WithNoLocal(), jms.WithSelector("a IS NULL OR b = 1"))
+		r.Put(own, topic, "own")
+		r.Put(other, topic, "other")
 		r.only(c, "other")
 	})
 }
@@ -104,16 +105,16 @@ func TestIgnoredSelector(t *testing.T) {
 				f.Body.Set(source, terminus)
 			}
 		}}
-		queue, topic, s := r.queue(), r.topic(), r.session(r.dial(n.option()), jms.AutoAck)
+		queue, topic, s := r.queue(), r.topic(), r.Session(r.dial(n.option()), jms.AutoAck)
 		wanted := jms.WithSelector("JMSType = 'wanted'")
-		r.is(errorOf(s.NewConsumer(r.ctx, queue, wanted)), jms.ErrNotSupported)
+		r.Fails(drivertest.ErrorOf(s.NewConsumer(r.Ctx, queue, wanted)), jms.ErrNotSupported)
 
-		c := r.consumer(s, topic, wanted, jms.WithPrefetch(0))
+		c := r.Consumer(s, topic, wanted, jms.WithPrefetch(0))
 		for range 2 {
-			r.put(s, topic, "a", "b", "c")
-			r.ok(s.Send(r.ctx, topic, &jms.Message{Body: jms.Text("d"), Type: "wanted"}))
+			r.Put(s, topic, "a", "b", "c")
+			r.Check(s.Send(r.Ctx, topic, &jms.Message{Body: jms.Text("d"), Type: "wanted"}))
 		}
-		if m, err := c.TryReceive(r.ctx); err != nil || m.Body != jms.Text("d") {
+		if m, err := c.TryReceive(r.Ctx); err != nil || m.Body != jms.Text("d") {
 			r.Fatalf("got %v and %v behind messages that do not match", m, err)
 		}
 		r.only(c, "d")
@@ -123,16 +124,16 @@ func TestIgnoredSelector(t *testing.T) {
 func TestQueueDeletedUnderAConsumer(t *testing.T) {
 	r := on(t, "artemis")
 	queue, out, conn := r.queue(), r.queue(), r.dial()
-	s, tx := r.session(conn, jms.AutoAck), r.session(conn, jms.Transacted)
-	r.put(s, queue, "doomed")
-	c := r.consumer(tx, queue)
-	r.want(c, "doomed")
-	r.put(tx, out, "result")
-	r.ok(r.dial().DeleteDestination(r.ctx, queue))
-	r.is(tx.Commit(r.ctx), jms.ErrRolledBack)
-	r.only(r.consumer(s, out))
+	s, tx := r.Session(conn, jms.AutoAck), r.Session(conn, jms.Transacted)
+	r.Put(s, queue, "doomed")
+	c := r.Consumer(tx, queue)
+	r.Want(c, "doomed")
+	r.Put(tx, out, "result")
+	r.Check(r.dial().DeleteDestination(r.Ctx, queue))
+	r.Fails(tx.Commit(r.Ctx), jms.ErrRolledBack)
+	r.only(r.Consumer(s, out))
 
-	r.put(s, queue, "after")
+	r.Put(s, queue, "after")
 	r.only(c, "after")
 }
 
@@ -141,28 +142,28 @@ func TestTryReceiveMissesNothing(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		const count = 100
 		conn := r.dial(jms.WithClientID(uniqueName()))
-		s, tx := r.session(conn, jms.DupsOKAck), r.session(conn, jms.Transacted)
+		s, tx := r.Session(conn, jms.DupsOKAck), r.Session(conn, jms.Transacted)
 		for _, c := range []*jms.Consumer{
-			r.consumer(s, r.queue(), jms.WithPrefetch(0)),
-			r.consumer(s, r.topic(), jms.WithPrefetch(0)),
-			r.consumer(s, r.topic(), jms.WithPrefetch(0), jms.WithDurable("d")),
+			r.Consumer(s, r.queue(), jms.WithPrefetch(0)),
+			r.Consumer(s, r.topic(), jms.WithPrefetch(0)),
+			r.Consumer(s, r.topic(), jms.WithPrefetch(0), jms.WithDurable("d")),
 		} {
 			for _, batch := range []int{count, 1, 1, 2, 3, 1} {
 				for i := range batch {
-					r.put(tx, c.Destination(), strconv.Itoa(i))
+					r.Put(tx, c.Destination(), strconv.Itoa(i))
 				}
-				r.ok(tx.Commit(r.ctx))
+				r.Check(tx.Commit(r.Ctx))
 				for i := range batch {
-					if m, err := c.TryReceive(r.ctx); err != nil || m.Body != jms.Text(strconv.Itoa(i)) {
+					if m, err := c.TryReceive(r.Ctx); err != nil || m.Body != jms.Text(strconv.Itoa(i)) {
 						r.Fatalf("%v, message %d of %d: got %v, %v", c.Destination(), i, batch, m, err)
 					}
 				}
 			}
-			r.put(s, c.Destination(), "waited for")
+			r.Put(s, c.Destination(), "waited for")
 			r.only(c, "waited for")
-			r.ok(c.Close(r.ctx))
+			r.Check(c.Close(r.Ctx))
 		}
-		r.ok(s.Unsubscribe(r.ctx, "d"))
+		r.Check(s.Unsubscribe(r.Ctx, "d"))
 	})
 }
 
@@ -171,21 +172,21 @@ func TestLongBacklogWithNoAcknowledgement(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		texts := slices.Repeat([]string{"a"}, 1000)
 		queue, conn := r.queue(), r.dial()
-		s := r.session(conn, jms.Transacted)
-		r.put(s, queue, texts...)
-		r.ok(s.Commit(r.ctx))
+		s := r.Session(conn, jms.Transacted)
+		r.Put(s, queue, texts...)
+		r.Check(s.Commit(r.Ctx))
 		browsed := 0
-		for _, err := range s.Browse(r.ctx, queue, "") {
-			r.ok(err)
+		for _, err := range s.Browse(r.Ctx, queue, "") {
+			r.Check(err)
 			browsed++
 		}
 		if browsed == 400 && conn.Info().Product == "ActiveMQ Classic" {
-			r.await(jms.EventWarning)
+			r.Await(r.events, jms.EventWarning)
 		} else if browsed != len(texts) {
 			r.Errorf("browsed %d of %d messages", browsed, len(texts))
 		}
-		r.only(r.consumer(s, queue, jms.WithPrefetch(5000)), texts...)
-		r.ok(s.Commit(r.ctx))
+		r.only(r.Consumer(s, queue, jms.WithPrefetch(5000)), texts...)
+		r.Check(s.Commit(r.Ctx))
 	})
 }
 
@@ -193,12 +194,12 @@ func TestSlowWorkersShareABacklog(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		const workers = 8
 		queue, conn := r.queue(), r.dial()
-		r.put(r.session(conn, jms.AutoAck), queue, slices.Repeat([]string{"job"}, 2*workers)...)
-		ctx, stop := context.WithCancel(r.ctx)
+		r.Put(r.Session(conn, jms.AutoAck), queue, slices.Repeat([]string{"job"}, 2*workers)...)
+		ctx, stop := context.WithCancel(r.Ctx)
 		defer stop()
 		var mu sync.Mutex
 		busy := 0
-		r.ok(conn.Serve(ctx, queue, func(context.Context, *jms.Session, *jms.Message) error {
+		r.Check(conn.Serve(ctx, queue, func(context.Context, *jms.Session, *jms.Message) error {
 			mu.Lock()
 			if busy++; busy == workers {
 				stop()
@@ -215,7 +216,7 @@ func TestSlowWorkersShareABacklog(t *testing.T) {
 
 func TestPlainAMQPProgram(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		queue, s := r.queue(), r.session(r.dial(), jms.AutoAck)
+		queue, s := r.queue(), r.Session(r.dial(), jms.AutoAck)
 		json := "application/json"
 		r.putPlain(queue,
 			&amqp.Message{Value: "no id, no header"},
@@ -223,31 +224,31 @@ func TestPlainAMQPProgram(t *testing.T) {
 			&amqp.Message{Data: [][]byte{{1, 2}}, ApplicationProperties: map[string]any{"x-death": []any{map[string]any{"count": int64(1)}}}},
 			&amqp.Message{Value: map[string]any{"at": time.UnixMilli(5), "nested": []any{"a"}}},
 		)
-		c := r.consumer(s, queue)
-		if m := r.want(c, "no id, no header"); m.Priority() != 4 || m.DeliveryMode() != jms.NonPersistent {
+		c := r.Consumer(s, queue)
+		if m := r.Want(c, "no id, no header"); m.Priority() != 4 || m.DeliveryMode() != jms.NonPersistent {
 			r.Errorf("the headers are %+v", m.Headers())
 		}
-		r.want(c, `{"a":1}`)
+		r.Want(c, `{"a":1}`)
 		for _, want := range []jms.Message{
 			{Body: jms.Bytes{1, 2}, Properties: map[string]any{"x-death": `[{"count":1}]`}},
 			{Body: jms.Map{"at": int64(5), "nested": `["a"]`}},
 		} {
-			if m := r.receive(c); !reflect.DeepEqual(m.Body, want.Body) || fmt.Sprint(m.Properties) != fmt.Sprint(want.Properties) {
+			if m := r.Receive(c); !reflect.DeepEqual(m.Body, want.Body) || fmt.Sprint(m.Properties) != fmt.Sprint(want.Properties) {
 				r.Errorf("got %#v with %v, want %#v with %v", m.Body, m.Properties, want.Body, want.Properties)
 			}
 		}
-		r.ok(c.Close(r.ctx))
+		r.Check(c.Close(r.Ctx))
 
 		const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
-		r.ok(s.Send(r.ctx, queue, &jms.Message{Body: jms.Text("back"), Type: "kind", Properties: map[string]any{"traceparent": parent}}))
-		receiver, err := r.plain().NewReceiver(r.ctx, queue.Name(), nil)
-		r.ok(err)
-		m, err := receiver.Receive(r.ctx, nil)
-		r.ok(err)
+		r.Check(s.Send(r.Ctx, queue, &jms.Message{Body: jms.Text("back"), Type: "kind", Properties: map[string]any{"traceparent": parent}}))
+		receiver, err := r.plain().NewReceiver(r.Ctx, queue.Name(), nil)
+		r.Check(err)
+		m, err := receiver.Receive(r.Ctx, nil)
+		r.Check(err)
 		if m.Value != "back" || !m.Header.Durable || *m.Properties.Subject != "kind" || m.ApplicationProperties["traceparent"] != parent {
 			r.Errorf("the plain program got %+v", m)
 		}
-		r.ok(receiver.AcceptMessage(r.ctx, m))
+		r.Check(receiver.AcceptMessage(r.Ctx, m))
 	})
 }
 
@@ -258,10 +259,10 @@ func TestUndecodableMessageIsDeadLettered(t *testing.T) {
 			deep = []any{deep}
 		}
 		queue, dead := r.queue(), r.queue()
-		s := r.session(r.dial(jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: dead})), jms.AutoAck)
+		s := r.Session(r.dial(jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: dead})), jms.AutoAck)
 		r.putPlain(queue, &amqp.Message{Value: deep}, &amqp.Message{Value: "behind it"})
-		r.only(r.consumer(s, queue), "behind it")
-		m := r.receive(r.consumer(s, dead))
+		r.only(r.Consumer(s, queue), "behind it")
+		m := r.Receive(r.Consumer(s, dead))
 		raw, _ := m.Body.(jms.Bytes)
 		if reason, _ := m.Properties[jms.PropDeadLetterReason].(string); !strings.Contains(reason, "nest deeper") || !strings.Contains(string(raw), "core") {
 			r.Errorf("the dead letter has the reason %q and the body %q", reason, m.Body)
@@ -274,11 +275,11 @@ func TestRejectToTheBroker(t *testing.T) {
 	queue, dead := r.queue(), r.queue()
 	r.manage(nil, "broker", "addAddressSettings", queue.Name(), fmt.Sprintf(`{"deadLetterAddress":%q}`, dead.Name()))
 	t.Cleanup(func() { r.manage(nil, "broker", "removeAddressSettings", queue.Name()) })
-	s := r.session(r.dial(jms.WithRedelivery(jms.RedeliveryPolicy{RejectToBroker: true})), jms.IndividualAck)
-	letters := r.consumer(s, dead)
-	r.put(s, queue, "bad")
-	c := r.consumer(s, queue)
-	r.ok(r.want(c, "bad").Reject(r.ctx, fmt.Errorf("refused")))
-	r.want(letters, "bad")
+	s := r.Session(r.dial(jms.WithRedelivery(jms.RedeliveryPolicy{RejectToBroker: true})), jms.IndividualAck)
+	letters := r.Consumer(s, dead)
+	r.Put(s, queue, "bad")
+	c := r.Consumer(s, queue)
+	r.Check(r.Want(c, "bad").Reject(r.Ctx, fmt.Errorf("refused")))
+	r.Want(letters, "bad")
 	r.only(c)
 }

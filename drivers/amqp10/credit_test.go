@@ -6,17 +6,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
 func TestReceiveWithNoPrefetchTakesOne(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		queue, s := r.queue(), r.session(r.dial(), jms.DupsOKAck)
-		a, b := r.consumer(s, queue, jms.WithPrefetch(0)), r.consumer(s, queue, jms.WithPrefetch(0))
+		queue, s := r.queue(), r.Session(r.dial(), jms.DupsOKAck)
+		a, b := r.Consumer(s, queue, jms.WithPrefetch(0)), r.Consumer(s, queue, jms.WithPrefetch(0))
 		for range 20 {
-			r.put(s, queue, "first", "second")
-			r.want(a, "first")
-			r.want(b, "second")
+			r.Put(s, queue, "first", "second")
+			r.Want(a, "first")
+			r.Want(b, "second")
 			a, b = b, a
 		}
 	})
@@ -28,12 +29,12 @@ func TestPollWithNoPrefetch(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		const rounds = 40
 		queue, conn := r.queue(), r.dial()
-		s, overdrawn := r.session(conn, jms.DupsOKAck), 0
+		s, overdrawn := r.Session(conn, jms.DupsOKAck), 0
 		for round := range rounds {
-			a, b := r.consumer(s, queue, jms.WithPrefetch(0)), r.consumer(s, queue, jms.WithPrefetch(0))
-			r.put(s, queue, "first", "second")
+			a, b := r.Consumer(s, queue, jms.WithPrefetch(0)), r.Consumer(s, queue, jms.WithPrefetch(0))
+			r.Put(s, queue, "first", "second")
 			r.polls(a, "first")
-			switch m, err := b.TryReceive(r.ctx); {
+			switch m, err := b.TryReceive(r.Ctx); {
 			case err == nil && m.Body == jms.Text("second"):
 			case !errors.Is(err, jms.ErrNoMessage) || conn.Info().Product != "ActiveMQ Classic":
 				r.Fatalf("got %v and %v, want the second message", m, err)
@@ -42,13 +43,13 @@ func TestPollWithNoPrefetch(t *testing.T) {
 				r.polls(a, "second")
 			default:
 				overdrawn++
-				r.ok(a.Close(r.ctx))
-				r.want(b, "second")
+				r.Check(a.Close(r.Ctx))
+				r.Want(b, "second")
 			}
-			r.ok(a.Close(r.ctx))
-			r.ok(b.Close(r.ctx))
+			r.Check(a.Close(r.Ctx))
+			r.Check(b.Close(r.Ctx))
 		}
-		r.only(r.consumer(s, queue))
+		r.only(r.Consumer(s, queue))
 		r.Logf("%d of %d polls took a second message", overdrawn, rounds)
 	})
 }
@@ -57,16 +58,16 @@ func TestPollWithNoPrefetch(t *testing.T) {
 // the credit of the next consumer.
 func TestDurableSubscriptionAfterAPoll(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		s := r.session(r.dial(jms.WithClientID(uniqueName())), jms.DupsOKAck)
+		s := r.Session(r.dial(jms.WithClientID(uniqueName())), jms.DupsOKAck)
 		topic := r.topic()
-		open := func() *jms.Consumer { return r.consumer(s, topic, jms.WithDurable("d"), jms.WithPrefetch(0)) }
+		open := func() *jms.Consumer { return r.Consumer(s, topic, jms.WithDurable("d"), jms.WithPrefetch(0)) }
 		for round := range 12 {
 			c := open()
-			r.is(errorOf(c.TryReceive(r.ctx)), jms.ErrNoMessage)
-			r.put(s, topic, "a", "b", "c", "d", "e")
+			r.Fails(drivertest.ErrorOf(c.TryReceive(r.Ctx)), jms.ErrNoMessage)
+			r.Put(s, topic, "a", "b", "c", "d", "e")
 			r.polls(c, "a")
 			r.polls(c, "b")
-			r.ok(c.Close(r.ctx))
+			r.Check(c.Close(r.Ctx))
 
 			c = open()
 			for _, body := range []string{"c", "d", "e"} {
@@ -74,22 +75,22 @@ func TestDurableSubscriptionAfterAPoll(t *testing.T) {
 					r.polls(c, body)
 					continue
 				}
-				ctx, cancel := context.WithTimeout(r.ctx, 30*time.Second)
+				ctx, cancel := context.WithTimeout(r.Ctx, 30*time.Second)
 				m, err := c.Receive(ctx)
 				cancel()
 				if err != nil || m.Body != jms.Text(body) {
 					r.Fatalf("round %d: got %v and %v, want %q", round, m, err, body)
 				}
 			}
-			r.ok(c.Close(r.ctx))
+			r.Check(c.Close(r.Ctx))
 		}
-		r.ok(s.Unsubscribe(r.ctx, "d"))
+		r.Check(s.Unsubscribe(r.Ctx, "d"))
 	})
 }
 
 func (r *rig) polls(c *jms.Consumer, body string) {
 	r.Helper()
-	if m, err := c.TryReceive(r.ctx); err != nil || m.Body != jms.Text(body) {
+	if m, err := c.TryReceive(r.Ctx); err != nil || m.Body != jms.Text(body) {
 		r.Fatalf("got %v and %v, want %q", m, err, body)
 	}
 }

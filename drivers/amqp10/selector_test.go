@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/internal/selector"
 	"github.com/polyjms/polyjms/jms"
 	"github.com/polyjms/polyjms/jms/driver"
@@ -42,26 +43,26 @@ func (r *rig) sendCase(s *jms.Session, to jms.Destination, c recordedCase) {
 	m := &jms.Message{Type: c.Headers.Type, CorrelationID: c.Headers.CorrelationID}
 	for name, p := range c.Properties {
 		v, err := decoders[p.Type](p.Value)
-		r.ok(err)
+		r.Check(err)
 		m.SetProperty(name, v)
 	}
 	mode := jms.NonPersistent
 	if c.Headers.Persistent {
 		mode = jms.Persistent
 	}
-	r.ok(s.Send(r.ctx, to, m, jms.WithPriority(c.Headers.Priority), jms.WithDeliveryMode(mode)))
+	r.Check(s.Send(r.Ctx, to, m, jms.WithPriority(c.Headers.Priority), jms.WithDeliveryMode(mode)))
 }
 
 // available takes what the broker has for c, and closes c.
 func (r *rig) available(c *jms.Consumer) (all []*jms.Message) {
 	r.Helper()
 	for {
-		m, err := c.TryReceive(r.ctx)
+		m, err := c.TryReceive(r.Ctx)
 		if errors.Is(err, jms.ErrNoMessage) {
-			r.ok(c.Close(r.ctx))
+			r.Check(c.Close(r.Ctx))
 			return all
 		}
-		r.ok(err)
+		r.Check(err)
 		all = append(all, m)
 	}
 }
@@ -69,28 +70,28 @@ func (r *rig) available(c *jms.Consumer) (all []*jms.Message) {
 // temporaries gives destinations that cost the broker no writes to its disk.
 func (r *rig) temporaries() (s *jms.Session, queue, topic jms.Destination) {
 	conn := r.dial(jms.WithSendMode(jms.SendSync))
-	queue, err := conn.NewTemporaryQueue(r.ctx)
-	r.ok(err)
-	topic, err = conn.NewTemporaryTopic(r.ctx)
-	r.ok(err)
-	return r.session(conn, jms.DupsOKAck), queue, topic
+	queue, err := conn.NewTemporaryQueue(r.Ctx)
+	r.Check(err)
+	topic, err = conn.NewTemporaryTopic(r.Ctx)
+	r.Check(err)
+	return r.Session(conn, jms.DupsOKAck), queue, topic
 }
 
 func TestRecordedSelectors(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.Parallel()
+		r.test.Parallel()
 		file, err := os.Open("../../internal/selector/testdata/selectors.jsonl")
-		r.ok(err)
+		r.Check(err)
 		defer file.Close()
 		s, queue, topic := r.temporaries()
 		count := 0
 		for lines := json.NewDecoder(file); lines.More(); count++ {
 			var c recordedCase
 			c.Headers.Priority, c.Headers.Persistent = 4, true
-			r.ok(lines.Decode(&c))
+			r.Check(lines.Decode(&c))
 			for _, d := range []jms.Destination{queue, topic} {
 				got := "nomatch"
-				switch consumer, err := s.NewConsumer(r.ctx, d, jms.WithSelector(c.Selector)); {
+				switch consumer, err := s.NewConsumer(r.Ctx, d, jms.WithSelector(c.Selector)); {
 				case errors.Is(err, jms.ErrInvalidSelector):
 					got = "invalid"
 				case err != nil:
@@ -99,7 +100,7 @@ func TestRecordedSelectors(t *testing.T) {
 					r.sendCase(s, d, c)
 					if len(r.available(consumer)) > 0 {
 						got = "match"
-					} else if d == queue && len(r.available(r.consumer(s, d))) != 1 {
+					} else if d == queue && len(r.available(r.Consumer(s, d))) != 1 {
 						got = "lost"
 					}
 				}
@@ -135,11 +136,11 @@ func TestSelectorsWhereBrokersDepart(t *testing.T) {
 		{"PERSISTENT", nil}, {"NON_PERSISTENT", nil}, {"DURABLE", nil}, {"JMSPriority", nil},
 	}
 	onBoth(t, func(r *rig) {
-		r.Parallel()
+		r.test.Parallel()
 		s, queue, _ := r.temporaries()
 		for _, text := range departures {
 			compiled, err := selector.Compile(text)
-			r.ok(err)
+			r.Check(err)
 			var want, got []int
 			for i, pair := range pairs {
 				m := &jms.Message{Type: strconv.Itoa(i), Properties: map[string]any{}}
@@ -148,17 +149,17 @@ func TestSelectorsWhereBrokersDepart(t *testing.T) {
 						m.Properties[name] = pair[j]
 					}
 				}
-				r.ok(s.Send(r.ctx, queue, m, jms.WithDeliveryMode(jms.NonPersistent)))
+				r.Check(s.Send(r.Ctx, queue, m, jms.WithDeliveryMode(jms.NonPersistent)))
 				if compiled.Match(&driver.Message{ID: m.ID(), Timestamp: m.Timestamp().UnixMilli(), Priority: 4, Properties: m.Properties}) {
 					want = append(want, i)
 				}
 			}
 			all := jms.WithPrefetch(len(pairs) + 1)
-			for _, m := range r.available(r.consumer(s, queue, jms.WithSelector(text), all)) {
+			for _, m := range r.available(r.Consumer(s, queue, jms.WithSelector(text), all)) {
 				i, _ := strconv.Atoi(m.Type)
 				got = append(got, i)
 			}
-			if left := len(r.available(r.consumer(s, queue, all))); !slices.Equal(got, want) || left != len(pairs)-len(got) {
+			if left := len(r.available(r.Consumer(s, queue, all))); !slices.Equal(got, want) || left != len(pairs)-len(got) {
 				r.Errorf("%s selected the pairs %v and left %d, want %v", text, got, left, want)
 			}
 		}
@@ -169,10 +170,10 @@ func TestSelectorBeyondTheBroker(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		s, queue, topic := r.temporaries()
 		beyond := jms.WithSelector("(größe > 1) = TRUE AND JMSDeliveryTime > 0")
-		r.is(errorOf(s.NewConsumer(r.ctx, queue, beyond)), jms.ErrNotSupported)
-		c := r.consumer(s, topic, beyond)
-		r.put(s, topic, "no")
-		r.ok(s.Send(r.ctx, topic, &jms.Message{Body: jms.Text("yes"), Properties: map[string]any{"größe": 2}}))
+		r.Fails(drivertest.ErrorOf(s.NewConsumer(r.Ctx, queue, beyond)), jms.ErrNotSupported)
+		c := r.Consumer(s, topic, beyond)
+		r.Put(s, topic, "no")
+		r.Check(s.Send(r.Ctx, topic, &jms.Message{Body: jms.Text("yes"), Properties: map[string]any{"größe": 2}}))
 		r.only(c, "yes")
 	})
 }
@@ -180,7 +181,7 @@ func TestSelectorBeyondTheBroker(t *testing.T) {
 func TestNameBeyondASCIIOnArtemis(t *testing.T) {
 	r := on(t, "artemis")
 	s, queue, _ := r.temporaries()
-	r.put(s, queue, "no")
-	r.ok(s.Send(r.ctx, queue, &jms.Message{Body: jms.Text("yes"), Properties: map[string]any{"颜色": "红"}}))
-	r.only(r.consumer(s, queue, jms.WithSelector("颜色 = '红'")), "yes")
+	r.Put(s, queue, "no")
+	r.Check(s.Send(r.Ctx, queue, &jms.Message{Body: jms.Text("yes"), Properties: map[string]any{"颜色": "红"}}))
+	r.only(r.Consumer(s, queue, jms.WithSelector("颜色 = '红'")), "yes")
 }

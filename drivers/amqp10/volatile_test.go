@@ -10,10 +10,10 @@ import (
 
 func TestSharedSubscriptionNeverMeetsItsPredecessor(t *testing.T) {
 	r := on(t, "artemis")
-	topic, s := r.topic(), r.session(r.dial(jms.WithClientID(uniqueName())), jms.AutoAck)
+	topic, s := r.topic(), r.Session(r.dial(jms.WithClientID(uniqueName())), jms.AutoAck)
 	var lives []string
 	for range 2 {
-		a, b := r.consumer(s, topic, jms.WithShared("x")), r.consumer(s, topic, jms.WithShared("x"))
+		a, b := r.Consumer(s, topic, jms.WithShared("x")), r.Consumer(s, topic, jms.WithShared("x"))
 		var queues []string
 		r.manage(&queues, "address."+topic.Name(), "getQueueNames")
 		queues = slices.DeleteFunc(queues, func(q string) bool { return slices.Contains(lives, q) })
@@ -21,7 +21,7 @@ func TestSharedSubscriptionNeverMeetsItsPredecessor(t *testing.T) {
 			t.Fatalf("after %q the new queues are %q, want one for both consumers", lives, queues)
 		}
 		lives = append(lives, queues[0])
-		r.ok(a.Close(r.ctx))
-		r.ok(b.Close(r.ctx))
+		r.Check(a.Close(r.Ctx))
+		r.Check(b.Close(r.Ctx))
 	}
 }

@@ -13,19 +13,19 @@ import (
 func TestResumedSubscriptionChoosesFromItsWholeBacklog(t *testing.T) {
 	r := newRig(t)
 	name := r.name()
-	topic, conn := jms.Topic(name), r.dial(jms.WithClientID(name))
-	s, sender := r.session(conn, jms.IndividualAck), r.session(conn, jms.AutoAck)
+	topic, conn := jms.Topic(name), r.Dial(jms.WithClientID(name))
+	s, sender := r.Session(conn, jms.IndividualAck), r.Session(conn, jms.AutoAck)
 	c := r.consumer(s, topic, jms.WithDurable("x"))
-	r.send(sender, topic, "held", "ordinary")
+	r.Put(sender, topic, "held", "ordinary")
 	r.expect(c, "held")
 	for range 20 {
-		r.check(c.Close(r.ctx))
-		r.check(sender.Send(r.ctx, topic, &jms.Message{Body: jms.Text("urgent")}, jms.WithPriority(9)))
+		r.Check(c.Close(r.Ctx))
+		r.Check(sender.Send(r.Ctx, topic, &jms.Message{Body: jms.Text("urgent")}, jms.WithPriority(9)))
 		c = r.consumer(s, topic, jms.WithDurable("x"))
 		r.expect(c, "urgent")
 	}
-	r.check(s.Close(r.ctx))
-	r.check(sender.Unsubscribe(r.ctx, "x"))
+	r.Check(s.Close(r.Ctx))
+	r.Check(sender.Unsubscribe(r.Ctx, "x"))
 }
 
 // The backlog is several times the caches, so its memory is used again and again
@@ -34,17 +34,17 @@ func TestALongBacklogComesWholeAndByPriority(t *testing.T) {
 	t.Parallel()
 	const messages = 1200
 	r := newRig(t, endlessLease)
-	q, conn := jms.Queue(r.name()), r.dial()
+	q, conn := jms.Queue(r.name()), r.Dial()
 	body := func(i int) string { return strings.Repeat(strconv.Itoa(1000+i), 4000) }
-	sender := r.session(conn, jms.AutoAck)
+	sender := r.Session(conn, jms.AutoAck)
 	for i := range messages {
 		m := &jms.Message{Body: jms.Bytes(body(i)), Properties: map[string]any{"half": i % 2}}
-		r.check(sender.Send(r.ctx, q, m, jms.WithPriority(i/(messages/2)), jms.WithDeliveryMode(jms.NonPersistent)))
+		r.Check(sender.Send(r.Ctx, q, m, jms.WithPriority(i/(messages/2)), jms.WithDeliveryMode(jms.NonPersistent)))
 	}
-	r.check(sender.Flush(r.ctx))
+	r.Check(sender.Flush(r.Ctx))
 	var halves [2]*jms.Consumer
 	for half := range halves {
-		halves[half] = r.consumer(r.session(conn, jms.DupsOKAck), q, jms.WithPrefetch(200), jms.WithSelector("half = "+strconv.Itoa(half)))
+		halves[half] = r.consumer(r.Session(conn, jms.DupsOKAck), q, jms.WithPrefetch(200), jms.WithSelector("half = "+strconv.Itoa(half)))
 	}
 	for n := range messages {
 		i := (n + messages/2) % messages
@@ -59,9 +59,9 @@ func TestClosingAFastConsumerKeepsOrderAndCounts(t *testing.T) {
 	t.Parallel()
 	const rounds, each = 8, 700
 	r := newRig(t, endlessLease)
-	q, conn := jms.Queue(r.name()), r.dial()
+	q, conn := jms.Queue(r.name()), r.Dial()
 	r.fill(conn, q, rounds*each)
-	s := r.session(conn, jms.DupsOKAck)
+	s := r.Session(conn, jms.DupsOKAck)
 	for round := range rounds {
 		c := r.consumer(s, q, jms.WithPrefetch(1000))
 		for i := range each {
@@ -69,9 +69,9 @@ func TestClosingAFastConsumerKeepsOrderAndCounts(t *testing.T) {
 				t.Fatalf("message %d is flagged", round*each+i)
 			}
 		}
-		r.check(c.Close(r.ctx))
+		r.Check(c.Close(r.Ctx))
 	}
-	r.expectNone(r.consumer(s, q))
+	r.WantNothing(r.consumer(s, q))
 }
 
 // Each finds the other's records between its own, and so cannot go by the broker's receipts.
@@ -79,14 +79,14 @@ func TestTwoConnectionsTakeTurnsInTheClaimLog(t *testing.T) {
 	t.Parallel()
 	const messages = 60
 	r := newRig(t, endlessLease)
-	q, conn := jms.Queue(r.name()), r.dial()
+	q, conn := jms.Queue(r.name()), r.Dial()
 	r.fill(conn, q, messages)
 	var consumers [2]*jms.Consumer
 	for i := range consumers {
-		consumers[i] = r.consumer(r.session(r.dial(), jms.ClientAck), q)
+		consumers[i] = r.consumer(r.Session(r.Dial(), jms.ClientAck), q)
 	}
 	for i := range messages {
-		r.check(r.expect(consumers[i/3%2], strconv.Itoa(i)).Ack(r.ctx))
+		r.Check(r.expect(consumers[i/3%2], strconv.Itoa(i)).Ack(r.Ctx))
 	}
-	r.expectNone(consumers[0])
+	r.WantNothing(consumers[0])
 }

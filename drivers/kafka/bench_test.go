@@ -13,7 +13,7 @@ const million = 1_000_000
 
 func newBenchRig(b *testing.B, options ...string) *rig {
 	r := newRig(b, options...)
-	r.ctx = b.Context()
+	r.Ctx = b.Context()
 	return r
 }
 
@@ -23,23 +23,23 @@ func newBenchRig(b *testing.B, options ...string) *rig {
 func BenchmarkStartAfterAMillion(b *testing.B) {
 	r := newBenchRig(b, "trim=false", endlessLease)
 	fresh, used := jms.Queue(r.name()), jms.Queue(r.name())
-	conn := r.dial()
+	conn := r.Dial()
 	r.fill(conn, used, million)
-	s := r.session(conn, jms.DupsOKAck)
+	s := r.Session(conn, jms.DupsOKAck)
 	c := r.consumer(s, used, jms.WithPrefetch(1000))
 	for range million {
 		r.receive(c)
 	}
-	r.check(s.Close(r.ctx))
+	r.Check(s.Close(r.Ctx))
 
-	sender := r.session(conn, jms.AutoAck)
+	sender := r.Session(conn, jms.AutoAck)
 	start := func(q jms.Destination) time.Duration {
-		r.send(sender, q, "next")
+		r.Put(sender, q, "next")
 		began := time.Now()
-		newcomer := r.dial()
-		r.expect(r.consumer(r.session(newcomer, jms.AutoAck), q), "next")
+		newcomer := r.Dial()
+		r.expect(r.consumer(r.Session(newcomer, jms.AutoAck), q), "next")
 		took := time.Since(began)
-		r.check(newcomer.Close(r.ctx))
+		r.Check(newcomer.Close(r.Ctx))
 		return took
 	}
 	var onFresh, onUsed []time.Duration
@@ -60,7 +60,7 @@ func BenchmarkStartAfterAMillion(b *testing.B) {
 func BenchmarkBacklogMemory(b *testing.B) {
 	r := newBenchRig(b)
 	q := jms.Queue(r.name())
-	conn := r.dial()
+	conn := r.Dial()
 	r.fill(conn, q, million)
 	heap := func() float64 {
 		var stats runtime.MemStats
@@ -71,10 +71,10 @@ func BenchmarkBacklogMemory(b *testing.B) {
 	var kept float64
 	for b.Loop() {
 		before := heap()
-		s := r.session(conn, jms.ClientAck)
+		s := r.Session(conn, jms.ClientAck)
 		r.expect(r.consumer(s, q), "0")
 		kept = max(kept, heap()-before)
-		r.check(s.Close(r.ctx))
+		r.Check(s.Close(r.Ctx))
 	}
 	b.ReportMetric(kept/million, "B/message")
 }

@@ -69,8 +69,8 @@ func TestATypedConfigConnects(t *testing.T) {
 func TestCredentialsThatTheBrokerWillNotTake(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	_, err := jms.Dial(r.ctx, r.url, jms.WithCredentials("nobody", "hunter2"))
-	r.refused(err, jms.ErrSecurity, "")
+	_, err := jms.Dial(r.Ctx, r.URL, jms.WithCredentials("nobody", "hunter2"))
+	r.Fails(err, jms.ErrSecurity, "")
 	if strings.Contains(err.Error(), "hunter2") {
 		t.Error(err)
 	}

@@ -20,21 +20,21 @@ func TestTheTopicsCreated(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	q, topic := r.name(), r.name()
-	conn := r.dial()
-	s := r.session(conn, jms.AutoAck)
-	r.send(s, jms.Queue(q), "")
-	r.send(s, jms.Topic(topic), "")
-	temp, err := conn.NewTemporaryTopic(r.ctx)
-	r.check(err)
+	conn := r.Dial()
+	s := r.Session(conn, jms.AutoAck)
+	r.Put(s, jms.Queue(q), "")
+	r.Put(s, jms.Topic(topic), "")
+	temp, err := conn.NewTemporaryTopic(r.Ctx)
+	r.Check(err)
 	for _, name := range []string{q, q + ".jms-queue", topic + ".jms-topic", "polyjms.registry"} {
-		settings, err := r.wire.TopicConfig(r.ctx, name)
-		r.check(err)
+		settings, err := r.wire.TopicConfig(r.Ctx, name)
+		r.Check(err)
 		if settings["retention.ms"] != "-1" || settings["retention.bytes"] != "-1" || settings["cleanup.policy"] != "delete" {
 			t.Errorf("%s has %v", name, settings)
 		}
 	}
 	for _, name := range []string{q, topic} {
-		if settings, err := r.wire.TopicConfig(r.ctx, name); err != nil || settings["segment.jitter.ms"] != "56702" {
+		if settings, err := r.wire.TopicConfig(r.Ctx, name); err != nil || settings["segment.jitter.ms"] != "56702" {
 			t.Errorf("%s lacks the mark: %v, %v", name, settings, err)
 		}
 	}
@@ -42,9 +42,9 @@ func TestTheTopicsCreated(t *testing.T) {
 	if left := slices.DeleteFunc(slices.Clone(removable), r.exists); len(left) > 0 {
 		t.Errorf("missing: %v", left)
 	}
-	r.check(conn.DeleteDestination(r.ctx, jms.Queue(q)))
-	r.check(conn.DeleteDestination(r.ctx, jms.Topic(topic)))
-	r.check(conn.Close(r.ctx))
+	r.Check(conn.DeleteDestination(r.Ctx, jms.Queue(q)))
+	r.Check(conn.DeleteDestination(r.Ctx, jms.Topic(topic)))
+	r.Check(conn.Close(r.Ctx))
 	if i := slices.IndexFunc(removable, r.exists); i >= 0 {
 		t.Errorf("%s is left", removable[i])
 	}
@@ -53,12 +53,12 @@ func TestTheTopicsCreated(t *testing.T) {
 func TestNamesThatAreRefused(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	s := r.session(r.dial(), jms.AutoAck)
+	s := r.Session(r.Dial(), jms.AutoAck)
 	base := kafkatest.Name()
 	managed, foreign := r.own(base+".managed"), r.own(base+".foreign")
-	r.send(s, jms.Queue(managed), "kept")
-	_, err := r.wire.CreateTopic(r.ctx, kafkawire.TopicSpec{Name: foreign})
-	r.check(err)
+	r.Put(s, jms.Queue(managed), "kept")
+	_, err := r.wire.CreateTopic(r.Ctx, kafkawire.TopicSpec{Name: foreign})
+	r.Check(err)
 	for d, says := range map[jms.Destination]string{
 		jms.Queue("a b"):                    "ASCII letters",
 		jms.Queue("a\n"):                    "ASCII letters",
@@ -73,14 +73,14 @@ func TestNamesThatAreRefused(t *testing.T) {
 		jms.Queue(base + "_foreign"):        "'.' and '_'",
 		jms.Topic(managed):                  "cannot share a name",
 	} {
-		r.refused(s.Send(r.ctx, d, &jms.Message{}), jms.ErrInvalidDestination, says)
+		r.Fails(s.Send(r.Ctx, d, &jms.Message{}), jms.ErrInvalidDestination, says)
 	}
 	if r.exists(base+"_foreign.jms-queue") || r.exists(base+"_managed.jms-topic") {
 		t.Error("a refused name left its state topic")
 	}
 	native := newRig(t, "destinations=native")
-	r.refused(native.session(native.dial(), jms.AutoAck).Send(r.ctx, jms.Queue(managed), &jms.Message{}), jms.ErrInvalidDestination, "it is managed")
-	r.check(r.dial().DeleteDestination(r.ctx, jms.Topic(managed)))
+	r.Fails(native.Session(native.Dial(), jms.AutoAck).Send(r.Ctx, jms.Queue(managed), &jms.Message{}), jms.ErrInvalidDestination, "it is managed")
+	r.Check(r.Dial().DeleteDestination(r.Ctx, jms.Topic(managed)))
 	r.expect(r.consumer(s, jms.Queue(managed)), "kept")
 }
 
@@ -91,26 +91,26 @@ func TestManyConnectionsCreateOneQueueAtOnce(t *testing.T) {
 	const senders = 6
 	var wg sync.WaitGroup
 	for range senders {
-		s := r.session(r.dial(), jms.AutoAck)
+		s := r.Session(r.Dial(), jms.AutoAck)
 		wg.Go(func() {
-			if err := s.Send(r.ctx, q, &jms.Message{Body: jms.Text("first")}); err != nil {
+			if err := s.Send(r.Ctx, q, &jms.Message{Body: jms.Text("first")}); err != nil {
 				t.Error(err)
 			}
 		})
 	}
 	wg.Wait()
-	c := r.consumer(r.session(r.dial(), jms.AutoAck), q)
+	c := r.consumer(r.Session(r.Dial(), jms.AutoAck), q)
 	r.expect(c, slices.Repeat([]string{"first"}, senders)...)
-	r.expectNone(c)
+	r.WantNothing(c)
 }
 
 func TestAPlainKafkaProgramOnTheOtherSide(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	q := jms.Queue(r.name())
-	s := r.session(r.dial(), jms.AutoAck)
+	s := r.Session(r.Dial(), jms.AutoAck)
 	const trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
-	r.check(s.Send(r.ctx, q, &jms.Message{Body: jms.Text("héllo"), GroupID: "eu", Properties: map[string]any{"traceparent": trace}}))
+	r.Check(s.Send(r.Ctx, q, &jms.Message{Body: jms.Text("héllo"), GroupID: "eu", Properties: map[string]any{"traceparent": trace}}))
 	got := kafkatest.ReadAll(t, r.wire, kafkawire.TopicPartition{Topic: q.Name()}, kafkawire.ReadCommitted)[0]
 	traced := slices.ContainsFunc(got.Headers, func(h kafkawire.Header) bool { return h.Key == "traceparent" && string(h.Value) == trace })
 	if string(got.Value) != "héllo" || string(got.Key) != "eu" || !traced {
@@ -131,12 +131,12 @@ func TestAnUndecodableRecordIsDeadLettered(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			d, dlq := kind(r.name()), jms.Queue(r.name())
-			s := r.session(r.dial(jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: dlq})), jms.AutoAck)
+			s := r.Session(r.Dial(jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: dlq})), jms.AutoAck)
 			c := r.consumer(s, d)
 			r.produce(d.Name(), kafkawire.Record{Value: []byte("from the future"), Headers: []kafkawire.Header{{Key: "jms.version", Value: []byte("2")}}})
-			r.send(s, d, "behind it")
+			r.Put(s, d, "behind it")
 			r.expect(c, "behind it")
-			r.expectNone(c)
+			r.WantNothing(c)
 			dead := r.expect(r.consumer(s, dlq), "from the future")
 			if reason, _ := dead.Properties[jms.PropDeadLetterReason].(string); !strings.Contains(reason, `version "2"`) {
 				t.Errorf("the reason is %q", reason)
@@ -153,14 +153,14 @@ func TestEightSlowWorkersAllGetWork(t *testing.T) {
 			const workers = 8
 			r := newRig(t)
 			q := jms.Queue(r.name())
-			r.fill(r.dial(), q, 2*workers)
-			ctx, cancel := context.WithCancel(r.ctx)
+			r.fill(r.Dial(), q, 2*workers)
+			ctx, cancel := context.WithCancel(r.Ctx)
 			var wg sync.WaitGroup
 			defer wg.Wait()
 			defer cancel()
 			working := make(chan struct{}, 2*workers)
 			for range connections {
-				conn := r.dial()
+				conn := r.Dial()
 				wg.Go(func() {
 					err := conn.Serve(ctx, q, func(context.Context, *jms.Session, *jms.Message) error {
 						working <- struct{}{}
@@ -189,13 +189,13 @@ func TestConsumersOfOneConnectionShareOneTail(t *testing.T) {
 	r := newRig(t)
 	topic := jms.Topic(r.name())
 	var network kafkatest.Network
-	s := r.session(r.dial(jms.WithDialer(network.DialContext)), jms.AutoAck)
+	s := r.Session(r.Dial(jms.WithDialer(network.DialContext)), jms.AutoAck)
 	var all []*jms.Consumer
 	for range consumers {
 		all = append(all, r.consumer(s, topic))
 	}
-	publisher := r.session(r.dial(), jms.AutoAck)
-	r.send(publisher, topic, "first")
+	publisher := r.Session(r.Dial(), jms.AutoAck)
+	r.Put(publisher, topic, "first")
 	var fetches atomic.Int32
 	network.Judge(func(key protocol.ApiKey) kafkatest.Fault {
 		if key == protocol.Fetch {
@@ -203,7 +203,7 @@ func TestConsumersOfOneConnectionShareOneTail(t *testing.T) {
 		}
 		return kafkatest.Pass
 	})
-	r.send(publisher, topic, "second")
+	r.Put(publisher, topic, "second")
 	for _, c := range all {
 		r.expect(c, "first", "second")
 	}

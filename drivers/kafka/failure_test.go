@@ -24,32 +24,32 @@ func TestAStalledConsumerLosesItsMessagesAndCannotCommit(t *testing.T) {
 			r := newRig(t, "lease=500ms")
 			in, out := jms.Queue(r.name()), jms.Queue(r.name())
 			var network kafkatest.Network
-			stalled := r.session(r.dial(jms.WithDialer(network.DialContext)), jms.Transacted)
-			peer := r.session(r.dial(), jms.Transacted)
-			r.send(peer, in, "order")
-			r.check(peer.Commit(r.ctx))
+			stalled := r.Session(r.Dial(jms.WithDialer(network.DialContext)), jms.Transacted)
+			peer := r.Session(r.Dial(), jms.Transacted)
+			r.Put(peer, in, "order")
+			r.Check(peer.Commit(r.Ctx))
 			first := r.consumer(stalled, in)
 			r.expect(first, "order")
 			if sends {
-				r.send(stalled, out, "from the stalled")
+				r.Put(stalled, out, "from the stalled")
 			}
 
 			_, thaw := r.freeze(&network, anyRequest)
 			committed := make(chan error)
-			go func() { committed <- stalled.Commit(r.ctx) }()
+			go func() { committed <- stalled.Commit(r.Ctx) }()
 			second := r.consumer(peer, in)
 			if m := r.expect(second, "order"); m.DeliveryCount() != 2 {
 				t.Errorf("delivery count %d", m.DeliveryCount())
 			}
 			thaw()
-			r.refused(<-committed, jms.ErrRolledBack, "")
+			r.Fails(<-committed, jms.ErrRolledBack, "")
 
-			r.send(peer, out, "from the peer")
-			r.send(peer, in, "next")
-			r.check(peer.Commit(r.ctx))
+			r.Put(peer, out, "from the peer")
+			r.Put(peer, in, "next")
+			r.Check(peer.Commit(r.Ctx))
 			results := r.consumer(peer, out)
 			r.expect(results, "from the peer")
-			r.expectNone(results)
+			r.WantNothing(results)
 			r.expect(first, "next")
 		})
 	}
@@ -60,16 +60,16 @@ func TestAStallInsideACommitLocksOnlyItsOwnMessages(t *testing.T) {
 	r := newRig(t, "lease=500ms", endlessTransactions)
 	in, out := jms.Queue(r.name()), jms.Queue(r.name())
 	var network kafkatest.Network
-	conn := r.dial(jms.WithDialer(network.DialContext))
-	stalled, peer := r.session(conn, jms.Transacted), r.session(r.dial(), jms.AutoAck)
-	r.send(peer, in, "locked", "merely held", "free")
+	conn := r.Dial(jms.WithDialer(network.DialContext))
+	stalled, peer := r.Session(conn, jms.Transacted), r.Session(r.Dial(), jms.AutoAck)
+	r.Put(peer, in, "locked", "merely held", "free")
 	r.expect(r.consumer(stalled, in), "locked")
-	r.expect(r.consumer(r.session(conn, jms.ClientAck), in), "merely held")
-	r.send(stalled, out, "result")
+	r.expect(r.consumer(r.Session(conn, jms.ClientAck), in), "merely held")
+	r.Put(stalled, out, "result")
 
 	frozen, thaw := r.freeze(&network, func(key protocol.ApiKey) bool { return key == protocol.EndTxn })
 	committed := make(chan error)
-	go func() { committed <- stalled.Commit(r.ctx) }()
+	go func() { committed <- stalled.Commit(r.Ctx) }()
 	<-frozen
 	c := r.consumer(peer, in)
 	_, one := r.receive(c)
@@ -77,12 +77,12 @@ func TestAStallInsideACommitLocksOnlyItsOwnMessages(t *testing.T) {
 	if min(one, other) != "free" || max(one, other) != "merely held" {
 		t.Fatalf("received %q and %q", one, other)
 	}
-	r.expectNone(c)
+	r.WantNothing(c)
 
 	thaw()
-	r.check(<-committed)
+	r.Check(<-committed)
 	r.expect(r.consumer(peer, out), "result")
-	r.expectNone(c)
+	r.WantNothing(c)
 }
 
 func TestACutAtEachStepOfACommit(t *testing.T) {
@@ -99,12 +99,12 @@ func TestACutAtEachStepOfACommit(t *testing.T) {
 				in, out := jms.Queue(r.name()), jms.Queue(r.name())
 				var network kafkatest.Network
 				withEvents, await := r.events()
-				s := r.session(r.dial(jms.WithDialer(network.DialContext), withEvents), jms.Transacted)
-				observer := r.session(r.dial(), jms.AutoAck)
-				r.send(observer, in, "order")
+				s := r.Session(r.Dial(jms.WithDialer(network.DialContext), withEvents), jms.Transacted)
+				observer := r.Session(r.Dial(), jms.AutoAck)
+				r.Put(observer, in, "order")
 				results, orders := r.consumer(observer, out), r.consumer(s, in)
 				r.expect(orders, "order")
-				r.send(s, out, "result")
+				r.Put(s, out, "result")
 
 				reached, seen := make(chan struct{}), 0
 				network.Judge(func(key protocol.ApiKey) kafkatest.Fault {
@@ -121,7 +121,7 @@ func TestACutAtEachStepOfACommit(t *testing.T) {
 					return fault
 				})
 				committed := make(chan error)
-				go func() { committed <- s.Commit(r.ctx) }()
+				go func() { committed <- s.Commit(r.Ctx) }()
 				<-reached
 				network.Cut()
 				await(jms.EventLost)
@@ -129,23 +129,23 @@ func TestACutAtEachStepOfACommit(t *testing.T) {
 				network.Judge(nil)
 				await(jms.EventRestored)
 				if step.key != protocol.EndTxn {
-					r.refused(err, jms.ErrRolledBack, "")
+					r.Fails(err, jms.ErrRolledBack, "")
 				}
 
 				// One of the two must come, with no lease or timeout to wait for.
 				var again *jms.Message
 				applied := false
-				r.eventually("the result or the order", func() bool {
-					again, _ = orders.TryReceive(r.ctx)
-					_, err := results.TryReceive(r.ctx)
+				r.Eventually("the result or the order", func() bool {
+					again, _ = orders.TryReceive(r.Ctx)
+					_, err := results.TryReceive(r.Ctx)
 					applied = err == nil
 					return applied || again != nil
 				})
 				if applied && errors.Is(err, jms.ErrRolledBack) || !applied && err == nil || again != nil && (applied || !again.Redelivered()) {
 					t.Fatalf("commit gave %v, its send was applied: %v, and the order came again: %v", err, applied, again)
 				}
-				r.expectNone(orders)
-				r.expectNone(results)
+				r.WantNothing(orders)
+				r.WantNothing(results)
 			})
 		}
 	}
@@ -157,13 +157,13 @@ func TestAReconnectionWaitsForNoLease(t *testing.T) {
 	prices := jms.Topic(r.name())
 	var network kafkatest.Network
 	withEvents, await := r.events()
-	conn := r.dial(jms.WithClientID(kafkatest.Name()), jms.WithDialer(network.DialContext), withEvents)
-	c := r.consumer(r.session(conn, jms.ClientAck), prices, jms.WithDurable("audit"))
-	replies, err := conn.NewTemporaryQueue(r.ctx)
-	r.check(err)
-	other := r.session(r.dial(), jms.AutoAck)
-	r.send(other, prices, "held")
-	r.send(other, replies, "to the lost connection")
+	conn := r.Dial(jms.WithClientID(kafkatest.Name()), jms.WithDialer(network.DialContext), withEvents)
+	c := r.consumer(r.Session(conn, jms.ClientAck), prices, jms.WithDurable("audit"))
+	replies, err := conn.NewTemporaryQueue(r.Ctx)
+	r.Check(err)
+	other := r.Session(r.Dial(), jms.AutoAck)
+	r.Put(other, prices, "held")
+	r.Put(other, replies, "to the lost connection")
 	r.expect(c, "held")
 
 	network.Cut()
@@ -172,9 +172,9 @@ func TestAReconnectionWaitsForNoLease(t *testing.T) {
 	if m := r.expect(c, "held"); !m.Redelivered() {
 		t.Error("not flagged")
 	}
-	r.send(other, replies, "to the new one")
-	r.expect(r.consumer(r.session(conn, jms.AutoAck), replies), "to the new one")
-	r.check(conn.DeleteDestination(r.ctx, prices))
+	r.Put(other, replies, "to the new one")
+	r.expect(r.consumer(r.Session(conn, jms.AutoAck), replies), "to the new one")
+	r.Check(conn.DeleteDestination(r.Ctx, prices))
 }
 
 func TestAStalledConnectionLosesItsClientID(t *testing.T) {
@@ -183,26 +183,26 @@ func TestAStalledConnectionLosesItsClientID(t *testing.T) {
 	id := jms.WithClientID(kafkatest.Name())
 	var network kafkatest.Network
 	withEvents, await := r.events()
-	r.dial(id, jms.WithDialer(network.DialContext), withEvents, jms.WithReconnect(jms.ReconnectPolicy{MaxAttempts: -1}))
+	r.Dial(id, jms.WithDialer(network.DialContext), withEvents, jms.WithReconnect(jms.ReconnectPolicy{MaxAttempts: -1}))
 	_, thaw := r.freeze(&network, anyRequest)
-	r.dial(id)
+	r.Dial(id)
 	thaw()
-	r.refused(await(jms.EventLost).Err, jms.ErrConnectionLost, "lease")
+	r.Fails(await(jms.EventLost).Err, jms.ErrConnectionLost, "lease")
 }
 
 func TestALiveHolderKeepsItsMessagesForManyLeases(t *testing.T) {
 	t.Parallel()
 	r, impatient := newRig(t, "lease=2s"), newRig(t, "lease=100ms")
 	q := jms.Queue(r.name())
-	holder := r.session(r.dial(), jms.ClientAck)
-	r.send(holder, q, "slow work")
+	holder := r.Session(r.Dial(), jms.ClientAck)
+	r.Put(holder, q, "slow work")
 	m := r.expect(r.consumer(holder, q), "slow work")
-	ctx, cancel := context.WithTimeout(r.ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(r.Ctx, 5*time.Second)
 	defer cancel()
-	if stolen, err := r.consumer(r.session(impatient.dial(), jms.AutoAck), q).Receive(ctx); err == nil {
+	if stolen, err := r.consumer(r.Session(impatient.Dial(), jms.AutoAck), q).Receive(ctx); err == nil {
 		t.Fatalf("a peer received %v", stolen)
 	}
-	r.check(m.Ack(r.ctx))
+	r.Check(m.Ack(r.Ctx))
 }
 
 func TestTheTemporariesOfALostConnectionAreSwept(t *testing.T) {
@@ -210,17 +210,17 @@ func TestTheTemporariesOfALostConnectionAreSwept(t *testing.T) {
 	r := newRig(t)
 	var network kafkatest.Network
 	withEvents, await := r.events()
-	lost := r.dial(jms.WithDialer(network.DialContext), withEvents, jms.WithReconnect(jms.ReconnectPolicy{MaxAttempts: -1}))
-	temp, err := lost.NewTemporaryQueue(r.ctx)
-	r.check(err)
+	lost := r.Dial(jms.WithDialer(network.DialContext), withEvents, jms.WithReconnect(jms.ReconnectPolicy{MaxAttempts: -1}))
+	temp, err := lost.NewTemporaryQueue(r.Ctx)
+	r.Check(err)
 	topic := r.own("polyjms.temp." + temp.Name())
 	network.Cut()
 	await(jms.EventLost)
 	if !r.exists(topic) {
 		t.Fatalf("there is no topic %s", topic)
 	}
-	newRig(t, "lease=500ms").dial(jms.WithClientID(kafkatest.Name()))
-	r.eventually("the deletion", func() bool { return !r.exists(topic) })
+	newRig(t, "lease=500ms").Dial(jms.WithClientID(kafkatest.Name()))
+	r.Eventually("the deletion", func() bool { return !r.exists(topic) })
 }
 
 func TestCallsReturnWithTheirContextsWhileTheBrokerIsSilent(t *testing.T) {
@@ -228,9 +228,9 @@ func TestCallsReturnWithTheirContextsWhileTheBrokerIsSilent(t *testing.T) {
 	r := newRig(t)
 	q, fresh := jms.Queue(r.name()), jms.Topic(r.name())
 	var network kafkatest.Network
-	conn := r.dial(jms.WithDialer(network.DialContext), jms.WithClientID(kafkatest.Name()), jms.WithHeartbeat(time.Hour))
-	s := r.session(conn, jms.ClientAck)
-	r.send(s, q, "held")
+	conn := r.Dial(jms.WithDialer(network.DialContext), jms.WithClientID(kafkatest.Name()), jms.WithHeartbeat(time.Hour))
+	s := r.Session(conn, jms.ClientAck)
+	r.Put(s, q, "held")
 	c := r.consumer(s, q)
 	m := r.expect(c, "held")
 	network.Judge(func(protocol.ApiKey) kafkatest.Fault { return kafkatest.Swallow })
@@ -254,11 +254,11 @@ func TestCallsReturnWithTheirContextsWhileTheBrokerIsSilent(t *testing.T) {
 		{"ping", conn.Ping},
 		{"close", conn.Close},
 	} {
-		ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+		ctx, cancel := context.WithTimeout(r.Ctx, 50*time.Millisecond)
 		err := call.do(ctx)
 		cancel()
-		if err == nil || r.ctx.Err() != nil {
-			t.Fatalf("%s gave %v, when the test's own time was: %v", call.name, err, r.ctx.Err())
+		if err == nil || r.Ctx.Err() != nil {
+			t.Fatalf("%s gave %v, when the test's own time was: %v", call.name, err, r.Ctx.Err())
 		}
 	}
 }

@@ -13,8 +13,8 @@ import (
 // plant makes a topic as other software would, with these records.
 func (r *rig) plant(topic string, values ...string) {
 	r.Helper()
-	_, err := r.wire.CreateTopic(r.ctx, kafkawire.TopicSpec{Name: topic, Partitions: 1})
-	r.check(err)
+	_, err := r.wire.CreateTopic(r.Ctx, kafkawire.TopicSpec{Name: topic, Partitions: 1})
+	r.Check(err)
 	for _, value := range values {
 		r.produce(topic, kafkawire.Record{Value: []byte(value)})
 	}
@@ -24,18 +24,18 @@ func TestAReplacedDataTopicIsRefusedHoweverLongItIs(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	q := jms.Queue(r.name())
-	s := r.session(r.dial(), jms.AutoAck)
-	r.send(s, q, "consumed")
+	s := r.Session(r.Dial(), jms.AutoAck)
+	r.Put(s, q, "consumed")
 	r.expect(r.consumer(s, q), "consumed")
-	r.check(s.Close(r.ctx))
-	r.check(r.wire.DeleteTopics(r.ctx, q.Name()))
+	r.Check(s.Close(r.Ctx))
+	r.Check(r.wire.DeleteTopics(r.Ctx, q.Name()))
 	r.plant(q.Name(), "at a settled offset", "beyond it")
 
-	s = r.session(r.dial(), jms.AutoAck)
-	_, err := s.NewConsumer(r.ctx, q)
-	r.refused(err, jms.ErrIllegalState, "replaced")
-	r.refused(r.dial().DeleteDestination(r.ctx, q), jms.ErrIllegalState, "replaced")
-	r.check(r.wire.DeleteTopics(r.ctx, q.Name()+".jms-queue"))
+	s = r.Session(r.Dial(), jms.AutoAck)
+	_, err := s.NewConsumer(r.Ctx, q)
+	r.Fails(err, jms.ErrIllegalState, "replaced")
+	r.Fails(r.Dial().DeleteDestination(r.Ctx, q), jms.ErrIllegalState, "replaced")
+	r.Check(r.wire.DeleteTopics(r.Ctx, q.Name()+".jms-queue"))
 	r.expect(r.consumer(s, q), "at a settled offset", "beyond it")
 }
 
@@ -53,14 +53,14 @@ const createRecord = `{"v":1,"by":"dead","n":1,"do":{"op":"create"}}`
 func TestAnothersTopicBesideAHalfCreatedQueueIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	conn := r.dial()
-	s := r.session(conn, jms.AutoAck)
+	conn := r.Dial()
+	s := r.Session(conn, jms.AutoAck)
 	for _, q := range []jms.Destination{r.halfCreated(), r.halfCreated(createRecord)} {
 		r.plant(q.Name(), "theirs")
-		_, err := s.NewConsumer(r.ctx, q)
-		r.refused(err, jms.ErrIllegalState, "other software created it")
-		r.refused(conn.DeleteDestination(r.ctx, q), jms.ErrIllegalState, "other software created it")
-		r.check(r.wire.DeleteTopics(r.ctx, q.Name()+".jms-queue"))
+		_, err := s.NewConsumer(r.Ctx, q)
+		r.Fails(err, jms.ErrIllegalState, "other software created it")
+		r.Fails(conn.DeleteDestination(r.Ctx, q), jms.ErrIllegalState, "other software created it")
+		r.Check(r.wire.DeleteTopics(r.Ctx, q.Name()+".jms-queue"))
 		r.expect(r.consumer(s, q), "theirs")
 	}
 }
@@ -69,23 +69,23 @@ func TestAHalfCreatedQueueIsKnownByItsMark(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "lease=500ms")
 	q := r.halfCreated(createRecord)
-	_, err := r.wire.CreateTopic(r.ctx, kafkawire.TopicSpec{Name: q.Name(), Partitions: 1, Config: map[string]string{"segment.jitter.ms": "56702"}})
-	r.check(err)
-	conn := r.dial()
-	s := r.session(conn, jms.AutoAck)
-	r.send(s, q, "ours")
+	_, err := r.wire.CreateTopic(r.Ctx, kafkawire.TopicSpec{Name: q.Name(), Partitions: 1, Config: map[string]string{"segment.jitter.ms": "56702"}})
+	r.Check(err)
+	conn := r.Dial()
+	s := r.Session(conn, jms.AutoAck)
+	r.Put(s, q, "ours")
 	r.expect(r.consumer(s, q), "ours")
-	r.eventually("trimming", func() bool { return r.offset(q.Name(), kafkawire.LogStart) == 1 })
-	r.check(s.Close(r.ctx))
+	r.Eventually("trimming", func() bool { return r.offset(q.Name(), kafkawire.LogStart) == 1 })
+	r.Check(s.Close(r.Ctx))
 
 	// From now on the recorded id is enough.
-	r.check(r.wire.AlterTopicConfig(r.ctx, q.Name(), nil, "segment.jitter.ms"))
-	r.eventually("the loss of the mark", func() bool {
-		settings, err := r.wire.TopicConfig(r.ctx, q.Name())
-		r.check(err)
+	r.Check(r.wire.AlterTopicConfig(r.Ctx, q.Name(), nil, "segment.jitter.ms"))
+	r.Eventually("the loss of the mark", func() bool {
+		settings, err := r.wire.TopicConfig(r.Ctx, q.Name())
+		r.Check(err)
 		return settings["segment.jitter.ms"] != "56702"
 	})
-	r.check(conn.DeleteDestination(r.ctx, q))
+	r.Check(conn.DeleteDestination(r.Ctx, q))
 	if r.exists(q.Name()) || r.exists(q.Name()+".jms-queue") {
 		t.Error("a topic is left")
 	}
@@ -95,7 +95,7 @@ func TestDeletingAHalfCreatedQueueRemovesItsStateTopic(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	q := r.halfCreated(createRecord)
-	r.check(r.dial().DeleteDestination(r.ctx, q))
+	r.Check(r.Dial().DeleteDestination(r.Ctx, q))
 	if r.exists(q.Name() + ".jms-queue") {
 		t.Error("it is left")
 	}
@@ -106,10 +106,10 @@ func TestATopicThatAppearsDuringCreationStaysNative(t *testing.T) {
 	r := newRig(t)
 	q := jms.Queue(r.name())
 	var network kafkatest.Network
-	s := r.session(r.dial(jms.WithDialer(network.DialContext)), jms.AutoAck)
+	s := r.Session(r.Dial(jms.WithDialer(network.DialContext)), jms.AutoAck)
 	frozen, thaw := r.freeze(&network, func(key protocol.ApiKey) bool { return key == protocol.CreateTopics })
 	sent := make(chan error, 1)
-	go func() { sent <- s.Send(r.ctx, q, &jms.Message{Body: jms.Text("ours")}) }()
+	go func() { sent <- s.Send(r.Ctx, q, &jms.Message{Body: jms.Text("ours")}) }()
 	select {
 	case <-frozen:
 	case err := <-sent:
@@ -117,7 +117,7 @@ func TestATopicThatAppearsDuringCreationStaysNative(t *testing.T) {
 	}
 	r.plant(q.Name(), "theirs")
 	thaw()
-	r.check(<-sent)
+	r.Check(<-sent)
 	if r.exists(q.Name() + ".jms-queue") {
 		t.Fatal("the driver took the topic for its own")
 	}
@@ -129,11 +129,11 @@ func TestADeletedNativeTopicIsLeftForItsOwnerToMake(t *testing.T) {
 	r := newRig(t)
 	q := jms.Queue(r.name())
 	r.plant(q.Name())
-	s := r.session(r.dial(), jms.AutoAck)
-	r.send(s, q, "old")
-	r.check(r.wire.DeleteTopics(r.ctx, q.Name()))
-	_, err := s.NewConsumer(r.ctx, q)
-	r.refused(err, jms.ErrInvalidDestination, "native topic was deleted")
+	s := r.Session(r.Dial(), jms.AutoAck)
+	r.Put(s, q, "old")
+	r.Check(r.wire.DeleteTopics(r.Ctx, q.Name()))
+	_, err := s.NewConsumer(r.Ctx, q)
+	r.Fails(err, jms.ErrInvalidDestination, "native topic was deleted")
 	r.plant(q.Name(), "new")
 	r.expect(r.consumer(s, q), "new")
 }

@@ -2,17 +2,15 @@ package kafka_test
 
 import (
 	"context"
-	"errors"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
 
 	_ "github.com/polyjms/polyjms/drivers/kafka"
 	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/internal/kafkawire"
 	"github.com/polyjms/polyjms/internal/kafkawire/kafkatest"
 	"github.com/polyjms/polyjms/jms"
@@ -20,40 +18,17 @@ import (
 
 // brokerURL gives the URL of the real broker, with options such as "lease=1s".
 func brokerURL(t testing.TB, options ...string) string {
-	url := brokertest.URL(t, "kafka")
-	if len(options) == 0 {
-		return url
-	}
-	if strings.Contains(url, "?") {
-		return url + "&" + strings.Join(options, "&")
-	}
-	return url + "?" + strings.Join(options, "&")
+	return drivertest.With(brokertest.URL(t, "kafka"), options...)
 }
 
 // A rig is one test's use of the real broker. Its methods end the test on failure.
 type rig struct {
-	testing.TB
-	ctx  context.Context
-	url  string
+	drivertest.Rig
 	wire *kafkawire.Client // stands for a program that knows nothing of the driver
 }
 
 func newRig(t testing.TB, options ...string) *rig {
-	return &rig{t, kafkatest.Context(t), brokerURL(t, options...), kafkatest.Connect(t, kafkawire.Config{})}
-}
-
-func (r *rig) check(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *rig) refused(err, want error, says string) {
-	r.Helper()
-	if !errors.Is(err, want) || !strings.Contains(err.Error(), says) {
-		r.Fatalf("got %v, want %v that says %q", err, want, says)
-	}
+	return &rig{drivertest.New(t, brokerURL(t, options...), kafkatest.Patience), kafkatest.Connect(t, kafkawire.Config{})}
 }
 
 // name gives a fresh name, whose topics are deleted with the test.
@@ -70,63 +45,32 @@ func (r *rig) own(name string) string {
 	return name
 }
 
-func (r *rig) dial(options ...jms.DialOption) *jms.Conn {
-	r.Helper()
-	c, err := jms.Dial(r.ctx, r.url, options...)
-	r.check(err)
-	r.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), kafkatest.Patience)
-		defer cancel()
-		if err := c.Close(ctx); err != nil {
-			r.Log(err)
-		}
-	})
-	return c
-}
-
-func (r *rig) session(c *jms.Conn, mode jms.AckMode) *jms.Session {
-	r.Helper()
-	s, err := c.NewSession(r.ctx, mode)
-	r.check(err)
-	return s
-}
-
 // consumer takes nothing from the broker until it is asked to, unless options say otherwise.
 func (r *rig) consumer(s *jms.Session, from jms.Destination, options ...jms.ConsumerOption) *jms.Consumer {
 	r.Helper()
-	c, err := s.NewConsumer(r.ctx, from, append([]jms.ConsumerOption{jms.WithPrefetch(0)}, options...)...)
-	r.check(err)
-	return c
-}
-
-func (r *rig) send(s *jms.Session, to jms.Destination, texts ...string) {
-	r.Helper()
-	for _, text := range texts {
-		r.check(s.Send(r.ctx, to, &jms.Message{Body: jms.Text(text)}))
-	}
+	return r.Consumer(s, from, append([]jms.ConsumerOption{jms.WithPrefetch(0)}, options...)...)
 }
 
 // fill sends the numbers below n, in transactions of 50 to 1,000.
 func (r *rig) fill(c *jms.Conn, to jms.Destination, n int) {
 	r.Helper()
 	size := min(max(50, n/40), 1000)
-	s := r.session(c, jms.Transacted)
+	s := r.Session(c, jms.Transacted)
 	for i := range n {
-		r.send(s, to, strconv.Itoa(i))
+		r.Put(s, to, strconv.Itoa(i))
 		if (i+1)%size == 0 {
-			r.check(s.Commit(r.ctx))
+			r.Check(s.Commit(r.Ctx))
 		}
 	}
-	r.check(s.Commit(r.ctx))
-	r.check(s.Close(r.ctx))
+	r.Check(s.Commit(r.Ctx))
+	r.Check(s.Close(r.Ctx))
 }
 
 func (r *rig) receive(c *jms.Consumer) (*jms.Message, string) {
 	r.Helper()
-	m, err := c.Receive(r.ctx)
-	r.check(err)
+	m := r.Receive(c)
 	data, err := m.Data()
-	r.check(err)
+	r.Check(err)
 	return m, string(data)
 }
 
@@ -142,61 +86,33 @@ func (r *rig) expect(c *jms.Consumer, texts ...string) (m *jms.Message) {
 	return m
 }
 
-func (r *rig) expectNone(c *jms.Consumer) {
-	r.Helper()
-	if m, err := c.TryReceive(r.ctx); !errors.Is(err, jms.ErrNoMessage) {
-		r.Fatalf("received %v, %v; want nothing", m, err)
-	}
-}
-
 func (r *rig) offset(topic string, mark kafkawire.Mark) int64 {
 	r.Helper()
-	offsets, err := r.wire.Offsets(r.ctx, mark, kafkawire.TopicPartition{Topic: topic})
-	r.check(err)
+	offsets, err := r.wire.Offsets(r.Ctx, mark, kafkawire.TopicPartition{Topic: topic})
+	r.Check(err)
 	return offsets[0]
 }
 
 func (r *rig) exists(topic string) bool {
 	r.Helper()
-	found, err := r.wire.Metadata(r.ctx, topic)
-	r.check(err)
+	found, err := r.wire.Metadata(r.Ctx, topic)
+	r.Check(err)
 	return found[0].Partitions > 0
 }
 
 func (r *rig) produce(topic string, record kafkawire.Record) {
 	r.Helper()
-	_, err := r.wire.NewProducer().ProduceSync(r.ctx, kafkawire.TopicPartition{Topic: topic}, record)
-	r.check(err)
-}
-
-// eventually polls for a change on the broker, of which no client is told.
-func (r *rig) eventually(what string, happened func() bool) {
-	r.Helper()
-	for !happened() {
-		select {
-		case <-time.After(50 * time.Millisecond):
-		case <-r.ctx.Done():
-			r.Fatalf("never happened: %s", what)
-		}
-	}
+	_, err := r.wire.NewProducer().ProduceSync(r.Ctx, kafkawire.TopicPartition{Topic: topic}, record)
+	r.Check(err)
 }
 
 // events returns an option that collects events, and a function that waits for
 // the next one of a kind.
 func (r *rig) events() (jms.DialOption, func(jms.EventKind) jms.Event) {
-	events := make(chan jms.Event, 1000)
-	return jms.WithEvents(func(e jms.Event) { events <- e }), func(kind jms.EventKind) jms.Event {
+	e := drivertest.NewEvents()
+	return e.Option(), func(kind jms.EventKind) jms.Event {
 		r.Helper()
-		for {
-			select {
-			case e := <-events:
-				if e.Kind == kind {
-					return e
-				}
-			case <-r.ctx.Done():
-				r.Fatalf("no %s event", kind)
-			}
-		}
+		return r.Await(e, kind)
 	}
 }
 

@@ -34,7 +34,7 @@ const (
 func TestKilledConsumersLoseAndRepeatNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "lease=1s", "transactionTimeout=2s")
-	killAndCount(t, r.url, jms.Queue(r.name()), jms.Queue(r.name()))
+	killAndCount(t, r.URL, jms.Queue(r.name()), jms.Queue(r.name()))
 }
 
 // killAndCount fills one queue and has three processes move its messages to
@@ -48,8 +48,8 @@ func killAndCount(t *testing.T, url string, from, to jms.Destination) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	r := newRig(t)
-	r.ctx, r.url = ctx, url
-	conn := r.dial()
+	r.Ctx, r.URL = ctx, url
+	conn := r.Dial()
 	r.fill(conn, from, messages)
 
 	commits := make(chan int, 2*messages)
@@ -80,7 +80,7 @@ func killAndCount(t *testing.T, url string, from, to jms.Destination) {
 		movers[i] = startMover(r, from, to, commits)
 	}
 
-	results := r.consumer(r.session(conn, jms.DupsOKAck), to, jms.WithPrefetch(500))
+	results := r.consumer(r.Session(conn, jms.DupsOKAck), to, jms.WithPrefetch(500))
 	arrived, redelivered := map[string]bool{}, 0
 	for len(arrived) < messages {
 		m, err := results.Receive(ctx)
@@ -113,13 +113,13 @@ type mover struct {
 
 func startMover(r *rig, from, to jms.Destination, commits chan<- int) *mover {
 	m := &mover{cmd: exec.Command(os.Args[0])}
-	m.cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%s %s %s", moverEnv, r.url, from, to))
+	m.cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%s %s %s", moverEnv, r.URL, from, to))
 	m.cmd.Stderr = &m.stderr
 	_, err := m.cmd.StdinPipe()
-	r.check(err)
+	r.Check(err)
 	stdout, err := m.cmd.StdoutPipe()
-	r.check(err)
-	r.check(m.cmd.Start())
+	r.Check(err)
+	r.Check(m.cmd.Start())
 	m.reading.Go(func() {
 		for lines := bufio.NewScanner(stdout); lines.Scan(); {
 			n, _ := strconv.Atoi(lines.Text())

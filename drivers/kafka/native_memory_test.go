@@ -16,10 +16,10 @@ func TestAReturnedMessageIsWholeAfterManyFetches(t *testing.T) {
 	q := jms.Queue(r.name())
 	r.plant(q.Name())
 	body := func(i int) string { return strings.Repeat(strconv.Itoa(100+i), 40_000) }
-	conn := r.dial()
-	s := r.session(conn, jms.IndividualAck)
+	conn := r.Dial()
+	s := r.Session(conn, jms.IndividualAck)
 	for i := range messages {
-		r.check(s.Send(r.ctx, q, &jms.Message{Body: jms.Bytes(body(i))}))
+		r.Check(s.Send(r.Ctx, q, &jms.Message{Body: jms.Bytes(body(i))}))
 	}
 	c := r.consumer(s, q)
 	for i := range messages {
@@ -29,10 +29,10 @@ func TestAReturnedMessageIsWholeAfterManyFetches(t *testing.T) {
 		}
 		clear(m.Body.(jms.Bytes))
 		if i != 3 {
-			r.check(m.Ack(r.ctx))
+			r.Check(m.Ack(r.Ctx))
 		}
 	}
-	r.check(s.Recover(r.ctx))
+	r.Check(s.Recover(r.Ctx))
 	if _, got := r.receive(c); got != body(3) {
 		t.Errorf("the returned message begins with %.20q", got)
 	}

@@ -15,25 +15,25 @@ import (
 func TestTheDocumentedNativeRightsAreNeededAndEnough(t *testing.T) {
 	t.Parallel()
 	r, app, prefix := newRig(t), newRig(t), kafkatest.Name()
-	app.url = brokertest.KafkaAppURL(t) + "?destinations=native&transactionalIDPrefix=" + prefix
-	u, err := driver.ParseURL(app.url)
-	r.check(err)
-	w, q, conn := newWarden(r, u.User), jms.Queue(kafkatest.Topic(t, 2)[0].Topic), app.dial()
-	s, tx := app.session(conn, jms.AutoAck), app.session(conn, jms.Transacted)
+	app.URL = brokertest.KafkaAppURL(t) + "?destinations=native&transactionalIDPrefix=" + prefix
+	u, err := driver.ParseURL(app.URL)
+	r.Check(err)
+	w, q, conn := newWarden(r, u.User), jms.Queue(kafkatest.Topic(t, 2)[0].Topic), app.Dial()
+	s, tx := app.Session(conn, jms.AutoAck), app.Session(conn, jms.Transacted)
 
 	w.needs(func() { w.grant(kafkago.ResourceTypeTopic, q.Name(), write) }, func() error {
-		return s.Send(r.ctx, q, &jms.Message{Body: jms.Text("sent")})
+		return s.Send(r.Ctx, q, &jms.Message{Body: jms.Text("sent")})
 	})
 	var c *jms.Consumer
 	w.grant(kafkago.ResourceTypeTopic, q.Name(), read)
 	w.needs(func() { w.grant(kafkago.ResourceTypeGroup, "polyjms.queue."+q.Name(), read) }, func() (err error) {
-		c, err = tx.NewConsumer(r.ctx, q)
+		c, err = tx.NewConsumer(r.Ctx, q)
 		return err
 	})
 	w.needs(func() { w.grant(kafkago.ResourceTypeTransactionalID, prefix+".*", write) }, func() error {
 		app.expect(c, "sent")
-		app.send(tx, q, "committed")
-		return tx.Commit(r.ctx)
+		app.Put(tx, q, "committed")
+		return tx.Commit(r.Ctx)
 	})
 	app.expect(c, "committed")
 }
@@ -41,13 +41,13 @@ func TestTheDocumentedNativeRightsAreNeededAndEnough(t *testing.T) {
 func TestConsumingWithoutTheRightToReadIsRefusedAtOnce(t *testing.T) {
 	t.Parallel()
 	r, app := newRig(t), newRig(t)
-	app.url = brokertest.KafkaAppURL(t) + "?destinations=native"
-	u, err := driver.ParseURL(app.url)
-	r.check(err)
-	w, topic, s := newWarden(r, u.User), jms.Topic(kafkatest.Topic(t, 2)[0].Topic), app.session(app.dial(), jms.AutoAck)
-	w.needs(func() { w.grant(kafkago.ResourceTypeTopic, topic.Name(), write) }, func() error { return s.Send(r.ctx, topic, &jms.Message{}) })
+	app.URL = brokertest.KafkaAppURL(t) + "?destinations=native"
+	u, err := driver.ParseURL(app.URL)
+	r.Check(err)
+	w, topic, s := newWarden(r, u.User), jms.Topic(kafkatest.Topic(t, 2)[0].Topic), app.Session(app.Dial(), jms.AutoAck)
+	w.needs(func() { w.grant(kafkago.ResourceTypeTopic, topic.Name(), write) }, func() error { return s.Send(r.Ctx, topic, &jms.Message{}) })
 	w.needs(func() { w.grant(kafkago.ResourceTypeTopic, topic.Name(), read) }, func() error {
-		_, err := s.NewConsumer(r.ctx, topic)
+		_, err := s.NewConsumer(r.Ctx, topic)
 		return err
 	})
 }

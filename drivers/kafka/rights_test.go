@@ -48,18 +48,18 @@ func (w *warden) grant(kind kafkago.ResourceType, name string, operations ...kaf
 		pattern = kafkago.PatternTypePrefixed
 	}
 	for _, op := range operations {
-		res, err := w.admin.CreateACLs(w.ctx, &kafkago.CreateACLsRequest{ACLs: []kafkago.ACLEntry{{
+		res, err := w.admin.CreateACLs(w.Ctx, &kafkago.CreateACLsRequest{ACLs: []kafkago.ACLEntry{{
 			ResourceType: kind, ResourceName: name, ResourcePatternType: pattern,
 			Principal: w.principal, Host: "*", Operation: op, PermissionType: kafkago.ACLPermissionTypeAllow,
 		}}})
-		w.check(err)
-		w.check(errors.Join(res.Errors...))
+		w.Check(err)
+		w.Check(errors.Join(res.Errors...))
 		w.Cleanup(func() {
 			_, err := w.admin.DeleteACLs(context.Background(), &kafkago.DeleteACLsRequest{Filters: []kafkago.DeleteACLsFilter{{
 				ResourceTypeFilter: kind, ResourceNameFilter: name, ResourcePatternTypeFilter: pattern,
 				PrincipalFilter: w.principal, HostFilter: "*", Operation: op, PermissionType: kafkago.ACLPermissionTypeAllow,
 			}}})
-			w.check(err)
+			w.Check(err)
 		})
 	}
 }
@@ -67,12 +67,12 @@ func (w *warden) grant(kind kafkago.ResourceType, name string, operations ...kaf
 // needs checks that an action is refused, and works once rights have been granted.
 func (w *warden) needs(grant func(), action func() error) {
 	w.Helper()
-	w.refused(action(), jms.ErrSecurity, "")
+	w.Fails(action(), jms.ErrSecurity, "")
 	grant()
-	w.eventually("the rights taking effect", func() bool {
+	w.Eventually("the rights taking effect", func() bool {
 		err := action()
 		if !errors.Is(err, jms.ErrSecurity) {
-			w.check(err)
+			w.Check(err)
 		}
 		return err == nil
 	})
@@ -82,9 +82,9 @@ func TestAWrongPassword(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	u, err := driver.ParseURL(brokertest.KafkaAppURL(t))
-	r.check(err)
-	_, err = jms.Dial(r.ctx, "kafka://"+u.User+":hunter2@"+u.Hosts[0])
-	r.refused(err, jms.ErrSecurity, "")
+	r.Check(err)
+	_, err = jms.Dial(r.Ctx, "kafka://"+u.User+":hunter2@"+u.Hosts[0])
+	r.Fails(err, jms.ErrSecurity, "")
 	if strings.Contains(err.Error(), "hunter2") {
 		t.Error(err)
 	}
@@ -94,12 +94,12 @@ func TestAMechanismOfTheApplications(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	u, err := driver.ParseURL(brokertest.KafkaAppURL(t))
-	r.check(err)
+	r.Check(err)
 	config := kafka.Config{Hosts: u.Hosts, Mechanism: plain.Mechanism{Username: u.User, Password: u.Password}}
-	conn, err := jms.Connect(r.ctx, config)
-	r.check(err)
-	r.check(conn.Close(r.ctx))
-	if _, err := jms.Connect(r.ctx, config, jms.WithCredentials("other", "")); err == nil || !strings.Contains(err.Error(), "its own credentials") {
+	conn, err := jms.Connect(r.Ctx, config)
+	r.Check(err)
+	r.Check(conn.Close(r.Ctx))
+	if _, err := jms.Connect(r.Ctx, config, jms.WithCredentials("other", "")); err == nil || !strings.Contains(err.Error(), "its own credentials") {
 		t.Errorf("with a user as well: %v", err)
 	}
 }
@@ -109,23 +109,23 @@ func TestTheDocumentedRightsAreNeededAndEnough(t *testing.T) {
 	t.Parallel()
 	r, app := newRig(t), newRig(t)
 	prefix := kafkatest.Name()
-	app.url = brokertest.KafkaAppURL(t) + "?lease=500ms&transactionalIDPrefix=" + prefix
-	u, err := driver.ParseURL(app.url)
-	r.check(err)
+	app.URL = brokertest.KafkaAppURL(t) + "?lease=500ms&transactionalIDPrefix=" + prefix
+	u, err := driver.ParseURL(app.URL)
+	r.Check(err)
 	w := newWarden(r, u.User)
 	onTopic := func(name string, operations ...kafkago.ACLOperationType) func() {
 		return func() { w.grant(kafkago.ResourceTypeTopic, name, operations...) }
 	}
 	q, fresh, topic := jms.Queue(r.name()), jms.Queue(r.name()), jms.Topic(r.name())
-	admin := r.session(r.dial(jms.WithClientID(kafkatest.Name())), jms.AutoAck)
-	r.send(admin, q, "first")
-	r.send(admin, topic, "")
+	admin := r.Session(r.Dial(jms.WithClientID(kafkatest.Name())), jms.AutoAck)
+	r.Put(admin, q, "first")
+	r.Put(admin, topic, "")
 
 	withEvents, await := app.events()
-	conn := app.dial(withEvents)
-	s := app.session(conn, jms.AutoAck)
+	conn := app.Dial(withEvents)
+	s := app.Session(conn, jms.AutoAck)
 	send := func(to jms.Destination) func() error {
-		return func() error { return s.Send(r.ctx, to, &jms.Message{Body: jms.Text("sent")}) }
+		return func() error { return s.Send(r.Ctx, to, &jms.Message{Body: jms.Text("sent")}) }
 	}
 	onTopic(q.Name(), write)()
 	w.needs(onTopic(q.Name()+".jms-*", describe), send(q))
@@ -133,41 +133,41 @@ func TestTheDocumentedRightsAreNeededAndEnough(t *testing.T) {
 	var c *jms.Consumer
 	onTopic(q.Name()+"*", read)()
 	w.needs(onTopic(q.Name()+".jms-queue", write), func() (err error) {
-		c, err = s.NewConsumer(r.ctx, q)
+		c, err = s.NewConsumer(r.Ctx, q)
 		return err
 	})
 	app.expect(c, "first", "sent")
-	r.refused(await(jms.EventWarning).Err, jms.ErrSecurity, "will grow")
+	r.Fails(await(jms.EventWarning).Err, jms.ErrSecurity, "will grow")
 
 	onTopic(fresh.Name()+"*", read, write)()
 	w.needs(onTopic(fresh.Name()+"*", create), send(fresh))
 
-	tx := app.session(conn, jms.Transacted)
+	tx := app.Session(conn, jms.Transacted)
 	w.needs(func() { w.grant(kafkago.ResourceTypeTransactionalID, prefix+".*", write) }, func() error {
-		app.send(tx, q, "committed")
-		return tx.Commit(r.ctx)
+		app.Put(tx, q, "committed")
+		return tx.Commit(r.Ctx)
 	})
 	app.expect(c, "committed")
 
 	var named *jms.Conn
 	w.needs(onTopic("polyjms.registry", read, write, remove), func() (err error) {
-		named, err = jms.Dial(r.ctx, app.url, jms.WithClientID(prefix))
+		named, err = jms.Dial(r.Ctx, app.URL, jms.WithClientID(prefix))
 		return err
 	})
-	defer func() { r.check(named.Close(r.ctx)) }()
+	defer func() { r.Check(named.Close(r.Ctx)) }()
 
-	durable := app.session(named, jms.AutoAck)
+	durable := app.Session(named, jms.AutoAck)
 	onTopic(topic.Name()+"*", read, write)()
 	w.needs(onTopic(topic.Name(), alterConfigs), func() (err error) {
-		c, err = durable.NewConsumer(r.ctx, topic, jms.WithDurable("audit"))
+		c, err = durable.NewConsumer(r.Ctx, topic, jms.WithDurable("audit"))
 		return err
 	})
-	r.check(c.Close(r.ctx))
-	r.check(durable.Unsubscribe(r.ctx, "audit"))
+	r.Check(c.Close(r.Ctx))
+	r.Check(durable.Unsubscribe(r.Ctx, "audit"))
 
 	var temp jms.Destination
 	w.needs(onTopic("polyjms.temp.*", create, read, remove), func() (err error) {
-		temp, err = named.NewTemporaryQueue(r.ctx)
+		temp, err = named.NewTemporaryQueue(r.Ctx)
 		return err
 	})
 	w.needs(onTopic("polyjms.temp.*", write), send(temp))

@@ -24,29 +24,29 @@ func TestBothLogsAreTrimmedAndANewcomerStartsFromASnapshot(t *testing.T) {
 	r := newRig(t, "lease=500ms")
 	q := jms.Queue(r.name())
 	state := q.Name() + ".jms-queue"
-	conn := r.dial()
+	conn := r.Dial()
 	r.fill(conn, q, 160)
-	c := r.consumer(r.session(conn, jms.AutoAck), q)
+	c := r.consumer(r.Session(conn, jms.AutoAck), q)
 	r.expectNumbers(c, 0, 10)
-	stuck := r.session(conn, jms.ClientAck)
+	stuck := r.Session(conn, jms.ClientAck)
 	r.expect(r.consumer(stuck, q), "10")
-	r.check(stuck.Close(r.ctx))
-	stuck = r.session(conn, jms.ClientAck)
+	r.Check(stuck.Close(r.Ctx))
+	stuck = r.Session(conn, jms.ClientAck)
 	r.expect(r.consumer(stuck, q), "10")
 	returned := r.offset(state, kafkawire.HighWatermark)
 	r.expectNumbers(c, 11, 158) // two records each, so a snapshot falls due
 
-	r.eventually("the trimming of the data", func() bool { return r.offset(q.Name(), kafkawire.LogStart) == 10 })
-	r.eventually("the trimming of the state", func() bool { return r.offset(state, kafkawire.LogStart) > returned })
-	r.check(conn.Close(r.ctx))
+	r.Eventually("the trimming of the data", func() bool { return r.offset(q.Name(), kafkawire.LogStart) == 10 })
+	r.Eventually("the trimming of the state", func() bool { return r.offset(state, kafkawire.LogStart) > returned })
+	r.Check(conn.Close(r.Ctx))
 
-	c = r.consumer(r.session(r.dial(), jms.AutoAck), q)
+	c = r.consumer(r.Session(r.Dial(), jms.AutoAck), q)
 	if m := r.expect(c, "10"); m.DeliveryCount() != 3 {
 		t.Errorf("delivery count %d", m.DeliveryCount())
 	}
 	r.expectNumbers(c, 158, 160)
-	r.expectNone(c)
-	r.eventually("the trimming of the rest", func() bool {
+	r.WantNothing(c)
+	r.Eventually("the trimming of the rest", func() bool {
 		return r.offset(q.Name(), kafkawire.LogStart) == r.offset(q.Name(), kafkawire.HighWatermark)
 	})
 }
@@ -56,10 +56,10 @@ func TestTrimOnClose(t *testing.T) {
 	for option, trimmed := range map[string]bool{"trim=true": true, "trim=false": false} {
 		r := newRig(t, option, endlessLease)
 		q := jms.Queue(r.name())
-		conn := r.dial()
+		conn := r.Dial()
 		r.fill(conn, q, 300)
-		r.expectNumbers(r.consumer(r.session(conn, jms.DupsOKAck), q, jms.WithPrefetch(100)), 0, 300)
-		r.check(conn.Close(r.ctx))
+		r.expectNumbers(r.consumer(r.Session(conn, jms.DupsOKAck), q, jms.WithPrefetch(100)), 0, 300)
+		r.Check(conn.Close(r.Ctx))
 		if start := r.offset(q.Name(), kafkawire.LogStart); (start > 0) != trimmed {
 			t.Errorf("with %s the data starts at %d", option, start)
 		}
@@ -71,37 +71,37 @@ func TestATopicIsKeptForItsSlowestSubscriber(t *testing.T) {
 	r := newRig(t, "lease=1s")
 	topic := jms.Topic(r.name())
 	unlimited := func() bool {
-		settings, err := r.wire.TopicConfig(r.ctx, topic.Name(), "retention.ms")
-		r.check(err)
+		settings, err := r.wire.TopicConfig(r.Ctx, topic.Name(), "retention.ms")
+		r.Check(err)
 		return settings["retention.ms"] == "-1"
 	}
-	slow := r.consumer(r.session(r.dial(), jms.AutoAck), topic)
+	slow := r.consumer(r.Session(r.Dial(), jms.AutoAck), topic)
 	if unlimited() {
 		t.Error("unlimited retention with no durable subscription")
 	}
-	conn := r.dial(jms.WithClientID(kafkatest.Name()))
-	s := r.session(conn, jms.AutoAck)
+	conn := r.Dial(jms.WithClientID(kafkatest.Name()))
+	s := r.Session(conn, jms.AutoAck)
 	fast := r.consumer(s, topic, jms.WithDurable("fast"), jms.WithSelector("JMSPriority = 4"))
-	r.eventually("unlimited retention", unlimited)
+	r.Eventually("unlimited retention", unlimited)
 
 	r.fill(conn, topic, 20)
 	r.expectNumbers(fast, 0, 20)
 	r.expectNumbers(slow, 0, 5)
-	r.eventually("trimming", func() bool { return r.offset(topic.Name(), kafkawire.LogStart) >= 5 })
+	r.Eventually("trimming", func() bool { return r.offset(topic.Name(), kafkawire.LogStart) >= 5 })
 	if start := r.offset(topic.Name(), kafkawire.LogStart); start != 5 {
 		t.Fatalf("trimmed to %d", start)
 	}
 	r.expectNumbers(slow, 5, 20)
 
-	r.check(s.Send(r.ctx, topic, &jms.Message{Body: jms.Text("unselected")}, jms.WithPriority(1)))
+	r.Check(s.Send(r.Ctx, topic, &jms.Message{Body: jms.Text("unselected")}, jms.WithPriority(1)))
 	r.expect(slow, "unselected")
-	r.eventually("trimming past what the selector leaves out", func() bool {
+	r.Eventually("trimming past what the selector leaves out", func() bool {
 		return r.offset(topic.Name(), kafkawire.LogStart) == r.offset(topic.Name(), kafkawire.HighWatermark)
 	})
 
-	r.check(fast.Close(r.ctx))
-	r.check(s.Unsubscribe(r.ctx, "fast"))
-	r.eventually("the broker's retention", func() bool { return !unlimited() })
+	r.Check(fast.Close(r.Ctx))
+	r.Check(s.Unsubscribe(r.Ctx, "fast"))
+	r.Eventually("the broker's retention", func() bool { return !unlimited() })
 }
 
 func TestMessagesDeletedUnconsumedAreReported(t *testing.T) {
@@ -109,9 +109,9 @@ func TestMessagesDeletedUnconsumedAreReported(t *testing.T) {
 	r := newRig(t)
 	q := jms.Queue(r.name())
 	withEvents, await := r.events()
-	s := r.session(r.dial(withEvents), jms.AutoAck)
-	r.send(s, q, "lost", "lost too", "kept")
-	r.check(r.wire.DeleteRecords(r.ctx, kafkawire.TopicPartition{Topic: q.Name()}, 2))
+	s := r.Session(r.Dial(withEvents), jms.AutoAck)
+	r.Put(s, q, "lost", "lost too", "kept")
+	r.Check(r.wire.DeleteRecords(r.Ctx, kafkawire.TopicPartition{Topic: q.Name()}, 2))
 	r.expect(r.consumer(s, q), "kept")
 	if e := await(jms.EventWarning); !strings.Contains(e.Err.Error(), "deleted before they were consumed") {
 		t.Error(e)
@@ -125,17 +125,17 @@ func TestAConsumerOutlivesTheDeletionOfItsQueue(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			q := jms.Queue(r.name())
-			s := r.session(r.dial(), jms.ClientAck)
-			r.send(s, q, "old")
+			s := r.Session(r.Dial(), jms.ClientAck)
+			r.Put(s, q, "old")
 			c := r.consumer(s, q)
-			r.check(r.expect(c, "old").Ack(r.ctx))
+			r.Check(r.expect(c, "old").Ack(r.Ctx))
 			var topics []string
 			for _, suffix := range suffixes {
 				topics = append(topics, q.Name()+suffix)
 			}
-			r.check(r.wire.DeleteTopics(r.ctx, topics...))
-			r.eventually("a new queue", func() bool { return r.exists(q.Name()) })
-			r.send(r.session(r.dial(), jms.AutoAck), q, "new, at an offset that was settled")
+			r.Check(r.wire.DeleteTopics(r.Ctx, topics...))
+			r.Eventually("a new queue", func() bool { return r.exists(q.Name()) })
+			r.Put(r.Session(r.Dial(), jms.AutoAck), q, "new, at an offset that was settled")
 			r.expect(c, "new, at an offset that was settled")
 		})
 	}
@@ -145,12 +145,12 @@ func TestACommitCreatesADeletedQueueAgain(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	q := jms.Queue(r.name())
-	s := r.session(r.dial(), jms.Transacted)
-	r.send(s, q, "old")
-	r.check(s.Commit(r.ctx))
-	r.check(r.dial().DeleteDestination(r.ctx, q))
-	r.send(s, q, "new")
-	r.check(s.Commit(r.ctx))
+	s := r.Session(r.Dial(), jms.Transacted)
+	r.Put(s, q, "old")
+	r.Check(s.Commit(r.Ctx))
+	r.Check(r.Dial().DeleteDestination(r.Ctx, q))
+	r.Put(s, q, "new")
+	r.Check(s.Commit(r.Ctx))
 	r.expect(r.consumer(s, q), "new")
 }
 
@@ -165,26 +165,26 @@ func TestAStateTopicThatCannotBeTrusted(t *testing.T) {
 			r.produce(state, kafkawire.Record{Value: []byte(`{"v":2,"by":"x"}`)})
 		}, jms.ErrNotSupported, "version 2"},
 		"no beginning": {func(r *rig, _, state string) {
-			r.check(r.wire.DeleteRecords(r.ctx, kafkawire.TopicPartition{Topic: state}, 1))
+			r.Check(r.wire.DeleteRecords(r.Ctx, kafkawire.TopicPartition{Topic: state}, 1))
 		}, jms.ErrIllegalState, "no snapshot"},
 		"another's data topic": {func(r *rig, data, _ string) {
-			r.check(r.wire.DeleteTopics(r.ctx, data))
-			_, err := r.wire.CreateTopic(r.ctx, kafkawire.TopicSpec{Name: data, Partitions: 1})
-			r.check(err)
+			r.Check(r.wire.DeleteTopics(r.Ctx, data))
+			_, err := r.wire.CreateTopic(r.Ctx, kafkawire.TopicSpec{Name: data, Partitions: 1})
+			r.Check(err)
 		}, jms.ErrIllegalState, "replaced"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			q := jms.Queue(r.name())
-			s := r.session(r.dial(), jms.AutoAck)
-			r.send(s, q, "consumed")
+			s := r.Session(r.Dial(), jms.AutoAck)
+			r.Put(s, q, "consumed")
 			first := r.consumer(s, q)
 			r.expect(first, "consumed")
-			r.check(s.Close(r.ctx))
+			r.Check(s.Close(r.Ctx))
 			c.spoil(r, q.Name(), q.Name()+".jms-queue")
-			_, err := r.session(r.dial(), jms.AutoAck).NewConsumer(r.ctx, q)
-			r.refused(err, c.want, c.says)
+			_, err := r.Session(r.Dial(), jms.AutoAck).NewConsumer(r.Ctx, q)
+			r.Fails(err, c.want, c.says)
 		})
 	}
 }
@@ -194,8 +194,8 @@ func TestJunkInAStateTopicIsSkipped(t *testing.T) {
 	r := newRig(t)
 	q := jms.Queue(r.name())
 	withEvents, await := r.events()
-	s := r.session(r.dial(withEvents), jms.AutoAck)
-	r.send(s, q, "order")
+	s := r.Session(r.Dial(withEvents), jms.AutoAck)
+	r.Put(s, q, "order")
 	r.produce(q.Name()+".jms-queue", kafkawire.Record{Value: []byte("typed into the wrong console")})
 	r.expect(r.consumer(s, q), "order")
 	if e := await(jms.EventWarning); !strings.Contains(e.Err.Error(), "not a state record") {
@@ -210,23 +210,23 @@ func TestAVeryLargeTransaction(t *testing.T) {
 	const held = 21_000
 	r := newRig(t, endlessLease, endlessTransactions)
 	var cancel context.CancelFunc
-	r.ctx, cancel = context.WithTimeout(t.Context(), 3*kafkatest.Patience)
+	r.Ctx, cancel = context.WithTimeout(t.Context(), 3*kafkatest.Patience)
 	defer cancel()
 	q := jms.Queue(r.name())
-	conn := r.dial(jms.WithLimits(jms.Limits{TransactionMessages: 2 * held}))
+	conn := r.Dial(jms.WithLimits(jms.Limits{TransactionMessages: 2 * held}))
 	r.fill(conn, q, held+1)
-	s := r.session(conn, jms.Transacted)
+	s := r.Session(conn, jms.Transacted)
 	c := r.consumer(s, q, jms.WithPrefetch(1000))
 	r.expectNumbers(c, 0, held)
-	r.check(c.Close(r.ctx))
+	r.Check(c.Close(r.Ctx))
 
-	newcomer := r.consumer(r.session(r.dial(), jms.AutoAck), q)
+	newcomer := r.consumer(r.Session(r.Dial(), jms.AutoAck), q)
 	r.expectNumbers(newcomer, held, held+1)
-	r.expectNone(newcomer)
-	r.check(s.Commit(r.ctx))
-	r.check(conn.Close(r.ctx))
-	r.expectNone(newcomer)
-	r.expectNone(r.consumer(r.session(r.dial(), jms.AutoAck), q))
+	r.WantNothing(newcomer)
+	r.Check(s.Commit(r.Ctx))
+	r.Check(conn.Close(r.Ctx))
+	r.WantNothing(newcomer)
+	r.WantNothing(r.consumer(r.Session(r.Dial(), jms.AutoAck), q))
 	records := kafkatest.ReadAll(t, r.wire, kafkawire.TopicPartition{Topic: q.Name() + ".jms-queue"}, kafkawire.ReadCommitted)
 	if !slices.ContainsFunc(records, func(r kafkawire.Record) bool { return strings.Contains(string(r.Value), `"part":1,`) }) {
 		t.Error("no snapshot had a second part")

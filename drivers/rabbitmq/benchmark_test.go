@@ -10,12 +10,13 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
 func (r *rig) cpuTime() time.Duration {
 	var usage syscall.Rusage
-	r.check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	r.Check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
@@ -28,21 +29,21 @@ func BenchmarkIdleSelector(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			r := newRig(b)
 			q, s := r.queue(), r.session(jms.AutoAck)
-			p, err := s.NewProducer(r.ctx, q)
-			r.check(err)
+			p, err := s.NewProducer(r.Ctx, q)
+			r.Check(err)
 			for i := range 10_000 {
-				r.check(p.SendAsync(r.ctx, &jms.Message{Body: make(jms.Bytes, 1024), Properties: map[string]any{"n": i}}, nil))
+				r.Check(p.SendAsync(r.Ctx, &jms.Message{Body: make(jms.Bytes, 1024), Properties: map[string]any{"n": i}}, nil))
 			}
-			r.check(s.Flush(r.ctx))
+			r.Check(s.Flush(r.Ctx))
 			ch := r.channel()
 
 			start, before := time.Now(), r.cpuTime()
-			c := r.consumer(s, q, jms.WithSelector("n < 0"))
+			c := r.Consumer(s, q, jms.WithSelector("n < 0"))
 			for b.Loop() {
 				for range 300 {
-					r.fails(errorOf(c.Receive(r.within(100*time.Millisecond))), context.DeadlineExceeded)
+					r.Fails(drivertest.ErrorOf(c.Receive(r.within(100*time.Millisecond))), context.DeadlineExceeded)
 					if name == "changing" {
-						r.check(ch.Publish("", q.Name(), false, false, amqp.Publishing{}))
+						r.Check(ch.Publish("", q.Name(), false, false, amqp.Publishing{}))
 					}
 				}
 			}

@@ -46,14 +46,14 @@ func TestTryReceiveTakesABacklogInLots(t *testing.T) {
 			var gets atomic.Int64
 			q := r.existing(args)
 			r.fill(q, n)
-			c := r.consumer(r.session(jms.DupsOKAck, countGets(&gets)), q, jms.WithPrefetch(1000))
+			c := r.Consumer(r.session(jms.DupsOKAck, countGets(&gets)), q, jms.WithPrefetch(1000))
 			for _, want := range numbers(0, n) {
-				m, err := c.TryReceive(r.ctx)
-				if r.check(err); m.Body != jms.Text(want) || m.Redelivered() {
+				m, err := c.TryReceive(r.Ctx)
+				if r.Check(err); m.Body != jms.Text(want) || m.Redelivered() {
 					t.Fatalf("received %v, redelivered %v; want %s", m.Body, m.Redelivered(), want)
 				}
 			}
-			r.wantNothing(c)
+			r.WantNothing(c)
 			if gets.Load() > n/4 {
 				t.Errorf("%d messages took %d requests for a single one", n, gets.Load())
 			}
@@ -66,11 +66,11 @@ func TestTryReceivePassesUnselectedMessagesInLots(t *testing.T) {
 	const n = 2000
 	var gets atomic.Int64
 	topic := jms.Topic(unique())
-	c := r.consumer(r.session(jms.AutoAck, countGets(&gets)), topic, jms.WithSelector("wanted"))
+	c := r.Consumer(r.session(jms.AutoAck, countGets(&gets)), topic, jms.WithSelector("wanted"))
 	r.publish("amq.topic", topic.Name(), make([]amqp.Publishing, n)...)
 	r.publish("amq.topic", topic.Name(), amqp.Publishing{ContentType: "text/plain", Body: []byte("a"), Headers: amqp.Table{"wanted": true}})
-	m, err := c.TryReceive(r.ctx)
-	if r.check(err); fmt.Sprint(m.Body) != "a" || gets.Load() == 0 || gets.Load() > n/4 {
+	m, err := c.TryReceive(r.Ctx)
+	if r.Check(err); fmt.Sprint(m.Body) != "a" || gets.Load() == 0 || gets.Load() > n/4 {
 		t.Errorf("received %v after %d requests for a single message", m.Body, gets.Load())
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -27,45 +28,45 @@ func TestExistingQueuesAreUsedAsTheyAre(t *testing.T) {
 			for _, body := range numbers(0, 300) {
 				r.send(s, q, body)
 			}
-			r.check(s.Commit(r.ctx))
-			c := r.consumer(s, q, jms.WithPrefetch(20))
-			r.want(c, numbers(0, 299)...)
-			r.check(errorOf(c.TryReceive(r.ctx)))
-			r.wantNothing(c)
-			r.check(s.Commit(r.ctx))
-			r.check(s.Close(r.ctx))
-			r.wantNothing(r.consumer(r.session(jms.AutoAck), q))
-			r.check(errorOf(r.channel().QueueDeclare(q.Name(), true, false, false, false, args)))
+			r.Check(s.Commit(r.Ctx))
+			c := r.Consumer(s, q, jms.WithPrefetch(20))
+			r.Want(c, numbers(0, 299)...)
+			r.Check(drivertest.ErrorOf(c.TryReceive(r.Ctx)))
+			r.WantNothing(c)
+			r.Check(s.Commit(r.Ctx))
+			r.Check(s.Close(r.Ctx))
+			r.WantNothing(r.Consumer(r.session(jms.AutoAck), q))
+			r.Check(drivertest.ErrorOf(r.channel().QueueDeclare(q.Name(), true, false, false, false, args)))
 		})
 	}
 }
 
 func TestAnAutoDeleteQueueLastsAsLongAsItsConsumer(t *testing.T) {
 	r := newRig(t)
-	q, conn := r.queue(), r.dial(once)
-	r.check(errorOf(r.channel().QueueDeclare(q.Name(), true, true, false, false, nil)))
+	q, conn := r.queue(), r.Dial(once)
+	r.Check(drivertest.ErrorOf(r.channel().QueueDeclare(q.Name(), true, true, false, false, nil)))
 	r.fill(q, 30)
-	s := r.sessionOn(conn, jms.ClientAck)
+	s := r.Session(conn, jms.ClientAck)
 	r.wantListed(s, q, numbers(0, 30))
-	r.want(r.consumer(s, q, jms.WithSelector("n = 29"), jms.WithPrefetch(0)), "29")
+	r.Want(r.Consumer(s, q, jms.WithSelector("n = 29"), jms.WithPrefetch(0)), "29")
 
-	c := r.consumer(s, q, jms.WithPrefetch(4))
-	r.check(r.want(c, numbers(0, 10)...).Ack(r.ctx))
-	r.check(conn.Stop(r.ctx))
-	r.check(conn.Start())
-	r.want(c, numbers(10, 29)...)
-	r.wantNothing(c)
+	c := r.Consumer(s, q, jms.WithPrefetch(4))
+	r.Check(r.Want(c, numbers(0, 10)...).Ack(r.Ctx))
+	r.Check(conn.Stop(r.Ctx))
+	r.Check(conn.Start())
+	r.Want(c, numbers(10, 29)...)
+	r.WantNothing(c)
 	r.fill(q, 1)
-	r.want(c, "0")
-	r.check(errorOf(r.channel().QueueDeclare(q.Name(), true, true, false, false, nil)))
+	r.Want(c, "0")
+	r.Check(drivertest.ErrorOf(r.channel().QueueDeclare(q.Name(), true, true, false, false, nil)))
 }
 
 func TestAStreamTakesSendsAndRefusesConsumers(t *testing.T) {
 	r := newRig(t)
 	q, s := r.existing(amqp.Table{"x-queue-type": "stream"}), r.session(jms.AutoAck)
 	r.send(s, q, "a")
-	r.fails(errorOf(s.NewConsumer(r.ctx, q)), jms.ErrNotSupported, "stream")
-	r.fails(errorOf(r.browse(s, q)), jms.ErrNotSupported, "stream")
+	r.Fails(drivertest.ErrorOf(s.NewConsumer(r.Ctx, q)), jms.ErrNotSupported, "stream")
+	r.Fails(drivertest.ErrorOf(r.browse(s, q)), jms.ErrNotSupported, "stream")
 	r.send(s, q, "b")
 }
 
@@ -75,14 +76,14 @@ func TestNoMessageIsScannedIntoADeliveryLimit(t *testing.T) {
 		q := r.existing(amqp.Table{"x-queue-type": "quorum", "x-dead-letter-exchange": "nowhere", "x-message-ttl": int32(600_000), "x-delivery-limit": int32(1)})
 		r.fill(q, 1)
 		s := r.session(jms.AutoAck)
-		r.fails(errorOf(s.NewConsumer(r.ctx, q, jms.WithSelector("n = 5"))), jms.ErrNotSupported, "delivery limit")
-		r.fails(errorOf(r.browse(s, q)), jms.ErrNotSupported, "delivery limit")
-		if r.want(r.consumer(s, q), "0").Redelivered() {
+		r.Fails(drivertest.ErrorOf(s.NewConsumer(r.Ctx, q, jms.WithSelector("n = 5"))), jms.ErrNotSupported, "delivery limit")
+		r.Fails(drivertest.ErrorOf(r.browse(s, q)), jms.ErrNotSupported, "delivery limit")
+		if r.Want(r.Consumer(s, q), "0").Redelivered() {
 			t.Error("the message had been taken")
 		}
 	}
 	r := newRig(t)
-	r.fails(errorOf(r.browse(r.session(jms.AutoAck), r.existing(amqp.Table{"x-queue-type": "quorum"}))), jms.ErrNotSupported, "delivery limit")
+	r.Fails(drivertest.ErrorOf(r.browse(r.session(jms.AutoAck), r.existing(amqp.Table{"x-queue-type": "quorum"}))), jms.ErrNotSupported, "delivery limit")
 }
 
 // asUser makes later connections log in as a new user with these permissions.
@@ -93,7 +94,7 @@ func (r *rig) asUser(configure, write, read string) {
 	r.Cleanup(func() { r.ctl("delete_user", name) })
 	u := r.parsedURL()
 	u.User = url.UserPassword(name, "secret")
-	r.url = u.String()
+	r.URL = u.String()
 }
 
 func TestAUserWithNoConfigurePermission(t *testing.T) {
@@ -107,26 +108,26 @@ func TestAUserWithNoConfigurePermission(t *testing.T) {
 		for _, body := range numbers(1, 30) {
 			r.send(tx, q, body)
 		}
-		r.check(tx.Commit(r.ctx))
-		r.fails(errorOf(plain.NewConsumer(r.ctx, q, jms.WithSelector("n = 1"))), jms.ErrNotSupported, "allowScan=true")
-		r.fails(errorOf(r.browse(plain, q)), jms.ErrNotSupported, "allowScan=true")
-		c := r.consumer(tx, q)
-		r.want(c, numbers(0, 30)...)
-		r.wantNothing(c)
+		r.Check(tx.Commit(r.Ctx))
+		r.Fails(drivertest.ErrorOf(plain.NewConsumer(r.Ctx, q, jms.WithSelector("n = 1"))), jms.ErrNotSupported, "allowScan=true")
+		r.Fails(drivertest.ErrorOf(r.browse(plain, q)), jms.ErrNotSupported, "allowScan=true")
+		c := r.Consumer(tx, q)
+		r.Want(c, numbers(0, 30)...)
+		r.WantNothing(c)
 		r.send(plain, q, "more")
-		r.check(errorOf(c.TryReceive(r.ctx)))
-		r.check(tx.Commit(r.ctx))
-		r.check(tx.Close(r.ctx))
+		r.Check(drivertest.ErrorOf(c.TryReceive(r.Ctx)))
+		r.Check(tx.Commit(r.Ctx))
+		r.Check(tx.Close(r.Ctx))
 	}
 
 	s, topic := r.session(jms.AutoAck), jms.Topic(unique())
-	r.fails(errorOf(s.NewConsumer(r.ctx, secret)), jms.ErrSecurity, secret.Name())
-	r.fails(errorOf(s.NewConsumer(r.ctx, topic)), jms.ErrSecurity)
-	r.fails(s.Send(r.ctx, r.queue(), text("x")), jms.ErrSecurity, "missing")
-	r.fails(s.Send(r.ctx, classic, text("x"), jms.WithDelay(time.Second)), jms.ErrSecurity, "delay")
-	r.fails(errorOf(jms.Dial(r.ctx, r.url, jms.WithClientID(unique()))), jms.ErrSecurity)
-	err := s.Send(r.ctx, topic, text("x"))
-	if r.fails(err, jms.ErrSecurity, "amq.topic"); errors.Is(err, jms.ErrInDoubt) {
+	r.Fails(drivertest.ErrorOf(s.NewConsumer(r.Ctx, secret)), jms.ErrSecurity, secret.Name())
+	r.Fails(drivertest.ErrorOf(s.NewConsumer(r.Ctx, topic)), jms.ErrSecurity)
+	r.Fails(s.Send(r.Ctx, r.queue(), drivertest.Text("x")), jms.ErrSecurity, "missing")
+	r.Fails(s.Send(r.Ctx, classic, drivertest.Text("x"), jms.WithDelay(time.Second)), jms.ErrSecurity, "delay")
+	r.Fails(drivertest.ErrorOf(jms.Dial(r.Ctx, r.URL, jms.WithClientID(unique()))), jms.ErrSecurity)
+	err := s.Send(r.Ctx, topic, drivertest.Text("x"))
+	if r.Fails(err, jms.ErrSecurity, "amq.topic"); errors.Is(err, jms.ErrInDoubt) {
 		t.Errorf("a refusal is in doubt: %v", err)
 	}
 	if _, ok := errors.AsType[*amqp.Error](err); !ok {
@@ -136,30 +137,30 @@ func TestAUserWithNoConfigurePermission(t *testing.T) {
 	// A refused send rolls its transaction back, and the session goes on.
 	r.send(s, classic, "in")
 	tx := r.session(jms.Transacted)
-	c := r.consumer(tx, classic)
-	r.want(c, "in")
+	c := r.Consumer(tx, classic)
+	r.Want(c, "in")
 	r.send(tx, quorum, "half")
 	r.send(tx, topic, "forbidden")
-	err = tx.Commit(r.ctx)
-	r.fails(err, jms.ErrRolledBack)
-	r.fails(err, jms.ErrSecurity)
-	r.want(c, "in")
-	r.check(tx.Commit(r.ctx))
-	r.check(tx.Close(r.ctx))
+	err = tx.Commit(r.Ctx)
+	r.Fails(err, jms.ErrRolledBack)
+	r.Fails(err, jms.ErrSecurity)
+	r.Want(c, "in")
+	r.Check(tx.Commit(r.Ctx))
+	r.Check(tx.Close(r.Ctx))
 
 	s = r.with("allowScan=true").session(jms.AutoAck)
 	for _, q := range []jms.Destination{classic, quorum} {
 		r.fill(q, 5)
 		r.wantListed(s, q, numbers(0, 5))
-		r.want(r.consumer(s, q, jms.WithSelector("n = 3")), "3")
+		r.Want(r.Consumer(s, q, jms.WithSelector("n = 3")), "3")
 	}
 }
 
 func TestAQueueWithAnExclusiveConsumerGivesAnError(t *testing.T) {
 	r := newRig(t)
 	q := r.existing(nil)
-	r.check(errorOf(r.channel().Consume(q.Name(), "", false, true, false, false, nil)))
-	r.fails(errorOf(r.consumer(r.session(jms.AutoAck), q).Receive(r.ctx)), jms.ErrSecurity, "exclusive")
+	r.Check(drivertest.ErrorOf(r.channel().Consume(q.Name(), "", false, true, false, false, nil)))
+	r.Fails(drivertest.ErrorOf(r.Consumer(r.session(jms.AutoAck), q).Receive(r.Ctx)), jms.ErrSecurity, "exclusive")
 }
 
 // In an AMQP transaction the acknowledgement would be applied and the send dropped.
@@ -169,26 +170,26 @@ func TestACommitToAFullQueueLosesNothing(t *testing.T) {
 			r := newRig(t)
 			in, full := r.existing(nil), r.existing(amqp.Table{"x-queue-type": queueType, "x-max-length": int32(1), "x-overflow": "reject-publish"})
 			r.fill(in, 1)
-			for s := r.session(jms.AutoAck); s.Send(r.ctx, full, text("filler")) == nil; { // a quorum queue overshoots
+			for s := r.session(jms.AutoAck); s.Send(r.Ctx, full, drivertest.Text("filler")) == nil; { // a quorum queue overshoots
 				if r.ready(full) > 100 {
 					t.Fatal("the queue never refuses")
 				}
 			}
 			seen, option := newEvents()
 			tx := r.session(jms.Transacted, option)
-			c := r.consumer(tx, in)
-			r.want(c, "0")
+			c := r.Consumer(tx, in)
+			r.Want(c, "0")
 			r.send(tx, full, "result")
-			err := tx.Commit(r.ctx)
+			err := tx.Commit(r.Ctx)
 			if err == nil { // a channel learns that a quorum queue is full only by sending to it
 				r.fill(in, 1)
-				r.want(c, "0")
+				r.Want(c, "0")
 				r.send(tx, full, "result")
-				err = tx.Commit(r.ctx)
+				err = tx.Commit(r.Ctx)
 			}
-			r.fails(err, jms.ErrRolledBack, "full")
-			r.await(seen, jms.EventWarning)
-			r.want(c, "0")
+			r.Fails(err, jms.ErrRolledBack, "full")
+			r.Await(seen, jms.EventWarning)
+			r.Want(c, "0")
 		})
 	}
 }
@@ -200,18 +201,18 @@ func TestConfirmedCommits(t *testing.T) {
 	r.fill(in, 2)
 	r.fill(other, 1)
 	tx := r.session(jms.Transacted)
-	c := r.consumer(tx, in)
-	r.want(c, "0")
-	r.want(r.consumer(tx, other), "0")
+	c := r.Consumer(tx, in)
+	r.Want(c, "0")
+	r.Want(r.Consumer(tx, other), "0")
 	r.send(tx, out, "first")
-	r.check(tx.Commit(r.ctx))
+	r.Check(tx.Commit(r.Ctx))
 
-	r.want(c, "1")
+	r.Want(c, "1")
 	r.send(tx, out, "half")
 	r.send(tx, full, "refused")
-	r.fails(tx.Commit(r.ctx), jms.ErrInDoubt)
-	r.want(c, "1")
-	r.check(tx.Close(r.ctx))
+	r.Fails(tx.Commit(r.Ctx), jms.ErrInDoubt)
+	r.Want(c, "1")
+	r.Check(tx.Close(r.Ctx))
 
 	s := r.session(jms.AutoAck)
 	r.wantListed(s, out, []string{"first", "half"})

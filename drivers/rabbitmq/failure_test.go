@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -18,10 +19,10 @@ func TestARefusedLoginIsASecurityError(t *testing.T) {
 	r := newRig(t)
 	u := r.parsedURL()
 	u.Path = "/" + unique()
-	r.fails(errorOf(jms.Dial(r.ctx, u.String())), jms.ErrSecurity, "vhost")
+	r.Fails(drivertest.ErrorOf(jms.Dial(r.Ctx, u.String())), jms.ErrSecurity, "vhost")
 	u.Path, u.User = "", url.UserPassword(u.User.Username(), "not-the-password")
-	_, err := jms.Dial(r.ctx, u.String())
-	if r.fails(err, jms.ErrSecurity, "ACCESS_REFUSED"); strings.Contains(err.Error(), "not-the-password") {
+	_, err := jms.Dial(r.Ctx, u.String())
+	if r.Fails(err, jms.ErrSecurity, "ACCESS_REFUSED"); strings.Contains(err.Error(), "not-the-password") {
 		t.Errorf("%v shows the password", err)
 	}
 }
@@ -60,7 +61,7 @@ func TestAHandshakeThatBreaksIsNoSecurityError(t *testing.T) {
 		for _, hangUp := range []bool{true, false} {
 			writes := new(atomic.Int64)
 			writes.Store(n)
-			conn, err := jms.Dial(r.within(200*time.Millisecond), r.url, dialer(func(c net.Conn) net.Conn { return faulty{c, writes, hangUp} }))
+			conn, err := jms.Dial(r.within(200*time.Millisecond), r.URL, dialer(func(c net.Conn) net.Conn { return faulty{c, writes, hangUp} }))
 			if err == nil { // the last two frames left in one write
 				_ = conn.Close(r.within(time.Millisecond))
 			}
@@ -75,8 +76,8 @@ func TestActiveMQIsRecognised(t *testing.T) {
 	for _, broker := range []string{"artemis", "classic"} {
 		t.Run(broker, func(t *testing.T) {
 			r := newRig(t)
-			_, err := jms.Dial(r.ctx, strings.Replace(brokertest.URL(t, broker), "amqp", "rabbitmq", 1))
-			r.fails(err, jms.ErrNotSupported, "amqp://")
+			_, err := jms.Dial(r.Ctx, strings.Replace(brokertest.URL(t, broker), "amqp", "rabbitmq", 1))
+			r.Fails(err, jms.ErrNotSupported, "amqp://")
 		})
 	}
 }
@@ -99,17 +100,17 @@ func TestHeartbeatsEndASilentConnection(t *testing.T) {
 	r := newRig(t)
 	var on atomic.Bool
 	seen, option := newEvents()
-	r.dial(option, jms.WithHeartbeat(time.Second), dialer(func(c net.Conn) net.Conn { return deaf{c, &on} }))
+	r.Dial(option, jms.WithHeartbeat(time.Second), dialer(func(c net.Conn) net.Conn { return deaf{c, &on} }))
 	on.Store(true)
-	r.fails(r.await(seen, jms.EventLost).Err, jms.ErrConnectionLost, "timeout")
+	r.Fails(r.Await(seen, jms.EventLost).Err, jms.ErrConnectionLost, "timeout")
 	on.Store(false)
-	r.await(seen, jms.EventRestored)
+	r.Await(seen, jms.EventRestored)
 }
 
 func TestAQueueDeletedUnderItsUsers(t *testing.T) {
 	eachType(t, func(r *rig) {
-		q, conn := r.queue(), r.dial(once)
-		s, tx := r.sessionOn(conn, jms.AutoAck), r.sessionOn(conn, jms.Transacted)
+		q, conn := r.queue(), r.Dial(once)
+		s, tx := r.Session(conn, jms.AutoAck), r.Session(conn, jms.Transacted)
 		r.send(s, q, "before")
 
 		r.remove(q)
@@ -119,41 +120,41 @@ func TestAQueueDeletedUnderItsUsers(t *testing.T) {
 		}
 		r.remove(q)
 		r.send(tx, q, "committed")
-		r.check(tx.Commit(r.ctx))
+		r.Check(tx.Commit(r.Ctx))
 		if body := string(r.get(q).Body); body != "committed" {
 			r.Fatalf("got %q", body)
 		}
 		r.remove(q)
 		r.send(s, q, "delayed", jms.WithDelay(time.Millisecond))
-		c := r.consumer(s, q, jms.WithPrefetch(10))
-		r.want(c, "delayed")
+		c := r.Consumer(s, q, jms.WithPrefetch(10))
+		r.Want(c, "delayed")
 
 		r.remove(q)
 		r.send(s, q, "after")
-		r.want(c, "after")
+		r.Want(c, "after")
 	})
 }
 
 func TestEverySendToADeletedQueueArrivesOrFails(t *testing.T) {
 	r := newRig(t)
 	q, s := r.queue(), r.session(jms.AutoAck)
-	p, err := s.NewProducer(r.ctx, q)
-	r.check(err)
+	p, err := s.NewProducer(r.Ctx, q)
+	r.Check(err)
 	r.remove(q)
 	const sends = 300
 	outcomes := make(chan error, sends)
 	for range sends {
-		r.check(p.SendAsync(r.ctx, text("x"), func(_ context.Context, err error) { outcomes <- err }))
+		r.Check(p.SendAsync(r.Ctx, drivertest.Text("x"), func(_ context.Context, err error) { outcomes <- err }))
 	}
 	confirmed := 0
 	for range sends {
 		if err := <-outcomes; err == nil {
 			confirmed++
 		} else {
-			r.fails(err, jms.ErrInvalidDestination, "deleted")
+			r.Fails(err, jms.ErrInvalidDestination, "deleted")
 		}
 	}
-	r.check(p.Send(r.ctx, text("last")))
+	r.Check(p.Send(r.Ctx, drivertest.Text("last")))
 	if got := r.ready(q); got != confirmed+1 {
 		t.Errorf("%d sends were confirmed, and the queue has %d messages", confirmed+1, got)
 	}
@@ -162,21 +163,21 @@ func TestEverySendToADeletedQueueArrivesOrFails(t *testing.T) {
 func TestTheBrokersSizeLimitIsLearnt(t *testing.T) {
 	for _, mode := range []jms.AckMode{jms.AutoAck, jms.Transacted} {
 		r := newRig(t)
-		limit := r.dial().Info().MaxMessageSize
+		limit := r.Dial().Info().MaxMessageSize
 		if limit > 16<<20 {
 			t.Skipf("a message of over %d bytes is too costly", limit)
 		}
-		q, conn := r.queue(), r.with("brokerMessageSize=99000000").dial(once)
-		s := r.sessionOn(conn, mode)
-		err := s.Send(r.ctx, q, &jms.Message{Body: make(jms.Bytes, limit+1)})
+		q, conn := r.queue(), r.with("brokerMessageSize=99000000").Dial(once)
+		s := r.Session(conn, mode)
+		err := s.Send(r.Ctx, q, &jms.Message{Body: make(jms.Bytes, limit+1)})
 		if mode == jms.Transacted {
-			err = s.Commit(r.ctx)
-			r.fails(err, jms.ErrRolledBack)
+			err = s.Commit(r.Ctx)
+			r.Fails(err, jms.ErrRolledBack)
 		}
-		r.fails(err, jms.ErrTooLarge, "larger than")
+		r.Fails(err, jms.ErrTooLarge, "larger than")
 		r.send(s, q, "small")
 		if mode == jms.Transacted {
-			r.check(s.Commit(r.ctx))
+			r.Check(s.Commit(r.Ctx))
 		}
 		r.awaitReady(q, 1)
 	}
@@ -187,8 +188,8 @@ func TestAMemoryAlarm(t *testing.T) {
 	in, out := r.existing(nil), r.queue()
 	r.fill(in, 200)
 	seen, option := newEvents()
-	conn, closed := r.dial(once, option), r.dial(once)
-	s, tx, closedSession := r.sessionOn(conn, jms.AutoAck), r.sessionOn(conn, jms.Transacted), r.sessionOn(closed, jms.AutoAck)
+	conn, closed := r.Dial(once, option), r.Dial(once)
+	s, tx, closedSession := r.Session(conn, jms.AutoAck), r.Session(conn, jms.Transacted), r.Session(closed, jms.AutoAck)
 	r.send(s, out, "before")
 	r.send(closedSession, out, "before")
 
@@ -205,32 +206,32 @@ func TestAMemoryAlarm(t *testing.T) {
 
 	var err error
 	for err == nil { // the broker may take one more
-		err = s.Send(r.within(500*time.Millisecond), out, text("blocked"))
+		err = s.Send(r.within(500*time.Millisecond), out, drivertest.Text("blocked"))
 	}
-	r.fails(err, jms.ErrInDoubt)
-	r.await(seen, jms.EventBlocked)
+	r.Fails(err, jms.ErrInDoubt)
+	r.Await(seen, jms.EventBlocked)
 
 	// Consumers go on, on the same connection, in a transaction or not.
-	r.want(r.consumer(s, in, jms.WithPrefetch(0)), numbers(0, 100)...)
-	r.want(r.consumer(tx, in), numbers(100, 200)...)
-	r.check(tx.Commit(r.ctx))
-	r.check(conn.Ping(r.ctx))
+	r.Want(r.Consumer(s, in, jms.WithPrefetch(0)), numbers(0, 100)...)
+	r.Want(r.Consumer(tx, in), numbers(100, 200)...)
+	r.Check(tx.Commit(r.Ctx))
+	r.Check(conn.Ping(r.Ctx))
 
 	// Messages too large for the sockets' buffers, and a commit, end at their deadlines too.
 	for range 3 {
-		r.fails(closedSession.Send(r.within(200*time.Millisecond), out, &jms.Message{Body: make(jms.Bytes, 8<<20)}), context.DeadlineExceeded)
+		r.Fails(closedSession.Send(r.within(200*time.Millisecond), out, &jms.Message{Body: make(jms.Bytes, 8<<20)}), context.DeadlineExceeded)
 	}
-	closedTx := r.sessionOn(closed, jms.Transacted)
+	closedTx := r.Session(closed, jms.Transacted)
 	for err = nil; err == nil; err = closedTx.Commit(r.within(500 * time.Millisecond)) {
 		r.send(closedTx, out, "blocked")
 	}
-	r.fails(err, jms.ErrInDoubt)
-	if _ = closed.Close(r.within(200 * time.Millisecond)); r.ctx.Err() != nil {
+	r.Fails(err, jms.ErrInDoubt)
+	if _ = closed.Close(r.within(200 * time.Millisecond)); r.Ctx.Err() != nil {
 		t.Fatal("Close outlasted its deadline")
 	}
 
 	lift()
-	r.await(seen, jms.EventUnblocked)
+	r.Await(seen, jms.EventUnblocked)
 	r.send(s, out, "after")
 }
 
@@ -239,7 +240,7 @@ func TestACrash(t *testing.T) {
 	r := newRig(t)
 	idle := r.queue()
 	seen, option := newEvents()
-	idler := r.consumer(r.sessionOn(r.dial(option), jms.AutoAck), idle)
+	idler := r.Consumer(r.Session(r.Dial(option), jms.AutoAck), idle)
 
 	// Some of these fall due while the broker is down, or as it starts.
 	const delayed, spacing = 40, 200 * time.Millisecond
@@ -254,15 +255,15 @@ func TestACrash(t *testing.T) {
 	r.send(newRig(t).with("queueType=quorum").session(jms.AutoAck), fresh, "just made")
 	r.crash()
 
-	r.await(seen, jms.EventRestored)
+	r.Await(seen, jms.EventRestored)
 	s := r.session(jms.AutoAck)
 	r.send(s, idle, "after")
-	r.want(idler, "after")
-	r.want(r.consumer(s, fresh), "just made")
+	r.Want(idler, "after")
+	r.Want(r.Consumer(s, fresh), "just made")
 	for queueType, q := range queues {
-		c, got := r.consumer(s, q), map[jms.Body]bool{}
+		c, got := r.Consumer(s, q), map[jms.Body]bool{}
 		for len(got) < delayed {
-			m, err := c.Receive(r.ctx) // the broker may retry only after three minutes
+			m, err := c.Receive(r.Ctx) // the broker may retry only after three minutes
 			if err != nil {
 				t.Fatalf("%s: only %d delayed messages came: %v", queueType, len(got), err)
 			}

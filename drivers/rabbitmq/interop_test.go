@@ -10,6 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/internal/values"
 	"github.com/polyjms/polyjms/jms"
 )
@@ -21,7 +22,7 @@ func TestAPlainProgramReadsWhatWeSend(t *testing.T) {
 		Body: jms.Text("héllo"), CorrelationID: "c-1", Type: "order", ReplyTo: jms.Queue("replies"),
 		Properties: map[string]any{"traceparent": "00-ab-cd-01", "tracestate": "a=b", "big": int64(1) << 40},
 	}
-	r.check(r.session(jms.AutoAck).Send(r.ctx, q, m, jms.WithPriority(7), jms.WithTTL(time.Hour)))
+	r.Check(r.session(jms.AutoAck).Send(r.Ctx, q, m, jms.WithPriority(7), jms.WithTTL(time.Hour)))
 	d := r.get(q)
 	got := []any{string(d.Body), d.ContentType, d.MessageId, d.CorrelationId, d.Type, d.ReplyTo, d.Priority, d.DeliveryMode, d.Timestamp.Unix(), len(d.Expiration),
 		d.Headers["traceparent"], d.Headers["tracestate"], d.Headers["big"], d.Headers["JMSType"], d.Headers["JMSTimestamp"]}
@@ -40,24 +41,24 @@ func TestAPlainRequesterGetsItsReply(t *testing.T) {
 				q, ch, replyTo := r.existing(nil), r.channel(), "amq.rabbitmq.reply-to"
 				if kind == "server-named" {
 					made, err := ch.QueueDeclare("", false, false, true, false, nil)
-					r.check(err)
+					r.Check(err)
 					replyTo = made.Name
 				}
 				replies, err := ch.Consume(replyTo, "", true, false, false, false, nil)
-				r.check(err)
-				r.check(ch.Publish("", q.Name(), false, false, amqp.Publishing{MessageId: "17", ReplyTo: replyTo}))
+				r.Check(err)
+				r.Check(ch.Publish("", q.Name(), false, false, amqp.Publishing{MessageId: "17", ReplyTo: replyTo}))
 
 				s := r.session(mode)
-				r.check(s.Reply(r.ctx, r.receive(r.consumer(s, q)), text("pong")))
+				r.Check(s.Reply(r.Ctx, r.Receive(r.Consumer(s, q)), drivertest.Text("pong")))
 				if mode == jms.Transacted {
-					r.check(s.Commit(r.ctx))
+					r.Check(s.Commit(r.Ctx))
 				}
 				select {
 				case d := <-replies:
 					if d.CorrelationId != "17" || string(d.Body) != "pong" {
 						t.Errorf("the reply is %q, correlated with %q", d.Body, d.CorrelationId)
 					}
-				case <-r.ctx.Done():
+				case <-r.Ctx.Done():
 					t.Fatal("no reply came")
 				}
 			})
@@ -72,12 +73,12 @@ func TestAForeignMessageIsDeliveredAndCanBeSentOn(t *testing.T) {
 		r.publish("", origin.Name(), amqp.Publishing{Body: []byte{0xff}, Headers: amqp.Table{"nested": amqp.Table{"a": []any{int32(1), nil}}}})
 
 		s := r.session(jms.AutoAck)
-		m := r.receive(r.consumer(s, dead))
+		m := r.Receive(r.Consumer(s, dead))
 		if death, _ := m.Properties["x-death"].(string); m.ID() != "" || m.Priority() != 4 || !strings.Contains(death, origin.Name()) || m.Properties["nested"] != `{"a":[1,null]}` {
 			r.Fatalf("id %q, priority %d, properties %v", m.ID(), m.Priority(), m.Properties)
 		}
-		r.check(s.Send(r.ctx, next, m, jms.WithDelay(time.Millisecond)))
-		if again := r.receive(r.consumer(s, next)); !reflect.DeepEqual(again.Properties, m.Properties) || !reflect.DeepEqual(again.Body, jms.Bytes{0xff}) {
+		r.Check(s.Send(r.Ctx, next, m, jms.WithDelay(time.Millisecond)))
+		if again := r.Receive(r.Consumer(s, next)); !reflect.DeepEqual(again.Properties, m.Properties) || !reflect.DeepEqual(again.Body, jms.Bytes{0xff}) {
 			r.Errorf("it arrived as %v with %v", again.Body, again.Properties)
 		}
 	})
@@ -88,7 +89,7 @@ func TestWhatTheBrokerDeadLettersOnExpiryCanBeRead(t *testing.T) {
 	dead, s := r.existing(nil), r.session(jms.AutoAck)
 	q := r.existing(amqp.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead.Name()})
 	r.send(s, q, "late", jms.WithTTL(time.Millisecond))
-	if m := r.want(r.consumer(s, dead), "late"); !m.Expiration().IsZero() {
+	if m := r.Want(r.Consumer(s, dead), "late"); !m.Expiration().IsZero() {
 		t.Errorf("it still expires, at %v", m.Expiration())
 	}
 }
@@ -99,7 +100,7 @@ func TestRejectToBrokerTakesTheQueuesOwnRoute(t *testing.T) {
 	q := r.existing(amqp.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead.Name()})
 	r.fill(q, 1)
 	s := r.session(jms.IndividualAck, jms.WithRedelivery(jms.RedeliveryPolicy{RejectToBroker: true}))
-	r.check(r.want(r.consumer(s, q), "0").Reject(r.ctx, fmt.Errorf("no good")))
+	r.Check(r.Want(r.Consumer(s, q), "0").Reject(r.Ctx, fmt.Errorf("no good")))
 	if d := r.get(dead); d.Headers["x-first-death-reason"] != "rejected" {
 		t.Errorf("its headers are %v", d.Headers)
 	}
@@ -111,8 +112,8 @@ func TestAnUndecodableMessageIsDeadLettered(t *testing.T) {
 	r.publish("", q.Name(), amqp.Publishing{ContentType: values.MapContentType, Body: []byte("{broken")})
 	r.fill(q, 1)
 	s := r.session(jms.AutoAck, jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: dead}))
-	r.want(r.consumer(s, q), "0")
-	if m := r.receive(r.consumer(s, dead)); !reflect.DeepEqual(m.Body, jms.Bytes("{broken")) {
+	r.Want(r.Consumer(s, q), "0")
+	if m := r.Receive(r.Consumer(s, dead)); !reflect.DeepEqual(m.Body, jms.Bytes("{broken")) {
 		t.Errorf("the dead letter is %v", m.Body)
 	}
 }
@@ -120,7 +121,7 @@ func TestAnUndecodableMessageIsDeadLettered(t *testing.T) {
 func TestNothingThatACallerPassesEndsTheConnection(t *testing.T) {
 	eachType(t, func(r *rig) {
 		q, s, long := r.queue(), r.session(jms.AutoAck), strings.Repeat("é", 300)
-		c := r.consumer(s, q)
+		c := r.Consumer(s, q)
 		for _, delay := range []time.Duration{0, 63 * time.Millisecond} {
 			m := &jms.Message{
 				Body: jms.Object{ContentType: "a/b", Data: []byte{1}}, CorrelationID: long, Type: long, GroupID: long, ReplyTo: jms.Topic("a.#"),
@@ -129,41 +130,41 @@ func TestNothingThatACallerPassesEndsTheConnection(t *testing.T) {
 					"nan": math.NaN(), "inf": float32(math.Inf(-1)), "zero": math.Copysign(0, -1), strings.Repeat("n", 255): strings.Repeat("v", 90_000),
 				},
 			}
-			r.check(s.Send(r.ctx, q, m, jms.WithTTL(100*365*24*time.Hour), jms.WithDelay(delay)))
+			r.Check(s.Send(r.Ctx, q, m, jms.WithTTL(100*365*24*time.Hour), jms.WithDelay(delay)))
 			show := func(m *jms.Message) string {
 				return fmt.Sprintf("%#v", []any{m.Body, m.CorrelationID, m.Type, m.GroupID, m.ReplyTo, m.Expiration().UnixMilli(), m.Properties})
 			}
-			if got := r.receive(c); show(got) != show(m) {
+			if got := r.Receive(c); show(got) != show(m) {
 				r.Errorf("got %.3000s", show(got))
 			}
 		}
-		r.fails(s.Send(r.ctx, q, &jms.Message{Properties: map[string]any{"huge": strings.Repeat("v", 200_000)}}), jms.ErrTooLarge, "headers")
-		r.fails(s.Send(r.ctx, q, text("x"), jms.WithDelay(20*365*24*time.Hour)), jms.ErrNotSupported, "delay")
+		r.Fails(s.Send(r.Ctx, q, &jms.Message{Properties: map[string]any{"huge": strings.Repeat("v", 200_000)}}), jms.ErrTooLarge, "headers")
+		r.Fails(s.Send(r.Ctx, q, drivertest.Text("x"), jms.WithDelay(20*365*24*time.Hour)), jms.ErrNotSupported, "delay")
 		for _, d := range []jms.Destination{jms.Queue(long), jms.Queue("a\nb"), jms.Queue("amq.mine"), jms.Topic("a.*"), jms.Topic("#"), jms.Topic("/exchanges/" + unique())} {
-			r.fails(s.Send(r.ctx, d, text("x")), jms.ErrInvalidDestination)
-			r.fails(errorOf(s.NewConsumer(r.ctx, d)), jms.ErrInvalidDestination)
+			r.Fails(s.Send(r.Ctx, d, drivertest.Text("x")), jms.ErrInvalidDestination)
+			r.Fails(drivertest.ErrorOf(s.NewConsumer(r.Ctx, d)), jms.ErrInvalidDestination)
 		}
 		r.send(s, q, "still here")
-		r.want(c, "still here")
+		r.Want(c, "still here")
 	})
 }
 
 func TestAnyExchangeCanBeAddressed(t *testing.T) {
 	r := newRig(t)
 	exchange, s := unique()+"/x", r.session(jms.AutoAck)
-	r.check(r.channel().ExchangeDeclare(exchange, "topic", false, false, false, false, nil))
-	defer func() { r.check(r.channel().ExchangeDelete(exchange, false, false)) }()
+	r.Check(r.channel().ExchangeDeclare(exchange, "topic", false, false, false, false, nil))
+	defer func() { r.Check(r.channel().ExchangeDelete(exchange, false, false)) }()
 	address := "/exchanges/" + strings.Replace(exchange, "/", "%2F", 1) + "/"
 
-	c := r.consumer(s, jms.Topic(address+"orders.*"))
+	c := r.Consumer(s, jms.Topic(address+"orders.*"))
 	r.publish(exchange, "orders.eu", amqp.Publishing{ContentType: "text/plain", Body: []byte("plain")})
 	r.send(s, jms.Topic(address+"other"), "unrouted")
 	r.send(s, jms.Topic(address+"orders.us"), "delayed", jms.WithDelay(5*time.Millisecond))
-	if got := r.want(c, "plain", "delayed").Destination(); got != jms.Topic(address+"orders.us") {
+	if got := r.Want(c, "plain", "delayed").Destination(); got != jms.Topic(address+"orders.us") {
 		t.Errorf("its destination is %v", got)
 	}
 
 	r.with("topicExchange=" + strings.Replace(exchange, "/", "%2F", 1))
 	r.send(r.session(jms.AutoAck), jms.Topic("orders.asia"), "by option")
-	r.want(c, "by option")
+	r.Want(c, "by option")
 }

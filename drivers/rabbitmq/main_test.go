@@ -3,7 +3,6 @@ package rabbitmq_test
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -17,6 +16,7 @@ import (
 
 	_ "github.com/polyjms/polyjms/drivers/rabbitmq"
 	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -24,18 +24,14 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A rig is one test's use of the real broker, through jms and as a plain AMQP program.
 type rig struct {
-	testing.TB
-	ctx   context.Context
-	url   string
+	drivertest.Rig
 	plain *amqp.Connection
 }
 
 func newRig(t testing.TB) *rig {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 8*time.Minute)
-	r := &rig{TB: t, ctx: ctx, url: brokertest.URL(t, "rabbitmq")}
+	r := &rig{Rig: drivertest.New(t, brokertest.URL(t, "rabbitmq"), 8*time.Minute)}
 	t.Cleanup(func() {
-		cancel()
 		if r.plain != nil {
 			_ = r.plain.Close()
 		}
@@ -52,50 +48,12 @@ func eachType(t *testing.T, f func(*rig)) {
 
 // with adds an option to the URL of later connections.
 func (r *rig) with(option string) *rig {
-	if strings.Contains(r.url, "?") {
-		r.url += "&" + option
-	} else {
-		r.url += "?" + option
-	}
+	r.URL = drivertest.With(r.URL, option)
 	return r
 }
 
-func (r *rig) check(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-// fails checks that err matches target and mentions each of words.
-func (r *rig) fails(err, target error, words ...string) {
-	r.Helper()
-	if !errors.Is(err, target) {
-		r.Fatalf("got %v, want %v", err, target)
-	}
-	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			r.Errorf("%q does not mention %q", err, word)
-		}
-	}
-}
-
-func errorOf[T any](_ T, err error) error { return err }
-
-// eventually waits for something that the broker gives no notice of.
-func (r *rig) eventually(what string, done func() bool) {
-	r.Helper()
-	for !done() {
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-r.ctx.Done():
-			r.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 func (r *rig) within(d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(r.ctx, d)
+	ctx, cancel := context.WithTimeout(r.Ctx, d)
 	r.Cleanup(cancel)
 	return ctx
 }
@@ -105,7 +63,7 @@ func (r *rig) ctl(args ...string) {
 	if !brokertest.CanCrash() {
 		r.Skip(`needs rabbitmqctl: run "make test"`)
 	}
-	r.check(errorOf(brokertest.Ctl(r.ctx, args...)))
+	r.Check(drivertest.ErrorOf(brokertest.Ctl(r.Ctx, args...)))
 }
 
 func (r *rig) crash() {
@@ -113,12 +71,12 @@ func (r *rig) crash() {
 	if !brokertest.CanCrash() {
 		r.Skip(`needs to crash the broker: run "make test"`)
 	}
-	r.check(brokertest.Crash(r.ctx, "rabbitmq"))
+	r.Check(brokertest.Crash(r.Ctx, "rabbitmq"))
 }
 
 func (r *rig) parsedURL() *url.URL {
-	u, err := url.Parse(r.url)
-	r.check(err)
+	u, err := url.Parse(r.URL)
+	r.Check(err)
 	return u
 }
 
@@ -128,10 +86,10 @@ func (r *rig) channel() *amqp.Channel {
 	if r.plain == nil || r.plain.IsClosed() {
 		var err error
 		r.plain, err = amqp.Dial(strings.Replace(brokertest.URL(r, "rabbitmq"), "rabbitmq", "amqp", 1))
-		r.check(err)
+		r.Check(err)
 	}
 	ch, err := r.plain.Channel()
-	r.check(err)
+	r.Check(err)
 	return ch
 }
 
@@ -145,14 +103,14 @@ func (r *rig) queue() jms.Destination {
 }
 
 func (r *rig) remove(q jms.Destination) {
-	r.check(errorOf(r.channel().QueueDelete(q.Name(), false, false, false)))
+	r.Check(drivertest.ErrorOf(r.channel().QueueDelete(q.Name(), false, false, false)))
 }
 
 // existing makes a queue as other software would.
 func (r *rig) existing(args amqp.Table) jms.Destination {
 	r.Helper()
 	q := r.queue()
-	r.check(errorOf(r.channel().QueueDeclare(q.Name(), true, false, false, false, args)))
+	r.Check(drivertest.ErrorOf(r.channel().QueueDeclare(q.Name(), true, false, false, false, args)))
 	return q
 }
 
@@ -162,24 +120,24 @@ func (r *rig) ready(q jms.Destination) int {
 	ch := r.channel()
 	defer ch.Close()
 	state, err := ch.QueueDeclarePassive(q.Name(), false, false, false, false, nil)
-	r.check(err)
+	r.Check(err)
 	return state.Messages
 }
 
 func (r *rig) awaitReady(q jms.Destination, n int) {
 	r.Helper()
-	r.eventually(fmt.Sprint(n, " messages are ready"), func() bool { return r.ready(q) == n })
+	r.Eventually(fmt.Sprint(n, " messages are ready"), func() bool { return r.ready(q) == n })
 }
 
 func (r *rig) publish(exchange, key string, messages ...amqp.Publishing) {
 	r.Helper()
 	ch := r.channel()
 	defer ch.Close()
-	r.check(ch.Confirm(false))
+	r.Check(ch.Confirm(false))
 	var confirms []*amqp.DeferredConfirmation
 	for _, m := range messages {
 		confirm, err := ch.PublishWithDeferredConfirm(exchange, key, false, false, m)
-		r.check(err)
+		r.Check(err)
 		confirms = append(confirms, confirm)
 	}
 	for _, confirm := range confirms {
@@ -202,108 +160,35 @@ func (r *rig) fill(q jms.Destination, n int) {
 func (r *rig) get(q jms.Destination) (d amqp.Delivery) {
 	r.Helper()
 	ch := r.channel()
-	r.eventually("a message is there", func() (found bool) {
+	r.Eventually("a message is there", func() (found bool) {
 		var err error
 		d, found, err = ch.Get(q.Name(), true)
-		r.check(err)
+		r.Check(err)
 		return found
 	})
 	return d
 }
 
-func (r *rig) dial(options ...jms.DialOption) *jms.Conn {
-	r.Helper()
-	conn, err := jms.Dial(r.ctx, r.url, options...)
-	r.check(err)
-	r.Cleanup(func() { _ = conn.Close(r.ctx) })
-	return conn
-}
-
 // once makes a connection that does not hide its loss.
 var once = jms.WithReconnect(jms.ReconnectPolicy{MaxAttempts: -1})
 
-// events records a connection's events.
-type events chan jms.Event
-
-func newEvents() (events, jms.DialOption) {
-	e := make(events, 1000)
-	return e, jms.WithEvents(func(event jms.Event) {
-		select {
-		case e <- event:
-		default:
-		}
-	})
-}
-
-func (r *rig) await(e events, kind jms.EventKind) jms.Event {
-	r.Helper()
-	for {
-		select {
-		case event := <-e:
-			if event.Kind == kind {
-				return event
-			}
-		case <-r.ctx.Done():
-			r.Fatalf("no event %v came", kind)
-		}
-	}
-}
-
-func (r *rig) sessionOn(conn *jms.Conn, mode jms.AckMode) *jms.Session {
-	r.Helper()
-	s, err := conn.NewSession(r.ctx, mode)
-	r.check(err)
-	return s
+func newEvents() (drivertest.Events, jms.DialOption) {
+	e := drivertest.NewEvents()
+	return e, e.Option()
 }
 
 func (r *rig) session(mode jms.AckMode, options ...jms.DialOption) *jms.Session {
 	r.Helper()
-	return r.sessionOn(r.dial(append([]jms.DialOption{once}, options...)...), mode)
+	return r.Session(r.Dial(append([]jms.DialOption{once}, options...)...), mode)
 }
-
-func (r *rig) consumer(s *jms.Session, from jms.Destination, options ...jms.ConsumerOption) *jms.Consumer {
-	r.Helper()
-	c, err := s.NewConsumer(r.ctx, from, options...)
-	r.check(err)
-	return c
-}
-
-func text(s string) *jms.Message { return &jms.Message{Body: jms.Text(s)} }
 
 func (r *rig) send(s *jms.Session, to jms.Destination, body string, options ...jms.SendOption) {
 	r.Helper()
-	r.check(s.Send(r.ctx, to, text(body), options...))
-}
-
-func (r *rig) receive(c *jms.Consumer) *jms.Message {
-	r.Helper()
-	m, err := c.Receive(r.within(time.Minute))
-	r.check(err)
-	return m
-}
-
-// want receives these texts, in order, and returns the last message.
-func (r *rig) want(c *jms.Consumer, texts ...string) (m *jms.Message) {
-	r.Helper()
-	for _, want := range texts {
-		if m = r.receive(c); m.Body != jms.Text(want) {
-			r.Fatalf("received %v, want %q", m.Body, want)
-		}
-	}
-	return m
-}
-
-func (r *rig) wantNothing(c *jms.Consumer) {
-	r.Helper()
-	if m, err := c.TryReceive(r.ctx); err == nil {
-		r.Fatalf("received %v, want nothing", m.Body)
-	} else {
-		r.fails(err, jms.ErrNoMessage)
-	}
+	r.Check(s.Send(r.Ctx, to, drivertest.Text(body), options...))
 }
 
 func (r *rig) browse(s *jms.Session, q jms.Destination) (texts []string, err error) {
-	for m, err := range s.Browse(r.ctx, q, "") {
+	for m, err := range s.Browse(r.Ctx, q, "") {
 		if err != nil {
 			return nil, err
 		}

@@ -7,6 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -20,9 +21,9 @@ func TestConsumersThatCloseOftenRunNothingIntoADeliveryLimit(t *testing.T) {
 	q, s := r.existing(singleWithLimit(3)), r.session(jms.AutoAck)
 	r.fill(q, n)
 	for _, body := range numbers(0, n) {
-		c := r.consumer(s, q, jms.WithPrefetch(0))
-		r.want(c, body)
-		r.check(c.Close(r.ctx))
+		c := r.Consumer(s, q, jms.WithPrefetch(0))
+		r.Want(c, body)
+		r.Check(c.Close(r.Ctx))
 	}
 }
 
@@ -30,14 +31,14 @@ func TestConsumersThatCloseOftenRunNothingIntoADeliveryLimit(t *testing.T) {
 func TestShortReceivesRunNothingIntoADeliveryLimit(t *testing.T) {
 	r := newRig(t)
 	q := r.existing(singleWithLimit(0))
-	c := r.consumer(r.session(jms.AutoAck), q, jms.WithPrefetch(0))
-	r.wantNothing(c)
-	r.fails(errorOf(c.Receive(r.within(20*time.Millisecond))), context.DeadlineExceeded)
-	r.wantNothing(c)
-	r.fails(errorOf(c.Receive(r.within(20*time.Millisecond))), context.DeadlineExceeded)
+	c := r.Consumer(r.session(jms.AutoAck), q, jms.WithPrefetch(0))
+	r.WantNothing(c)
+	r.Fails(drivertest.ErrorOf(c.Receive(r.within(20*time.Millisecond))), context.DeadlineExceeded)
+	r.WantNothing(c)
+	r.Fails(drivertest.ErrorOf(c.Receive(r.within(20*time.Millisecond))), context.DeadlineExceeded)
 	r.fill(q, 1)
 	r.awaitReady(q, 0)
-	if r.want(c, "0").Redelivered() {
+	if r.Want(c, "0").Redelivered() {
 		t.Error("the message had been returned")
 	}
 }
@@ -47,14 +48,14 @@ func TestMessagesThatGoBackSeparately(t *testing.T) {
 	for queueType, want := range map[string][]string{"classic": {"0", "1"}, "quorum": {"1", "0"}} {
 		r := newRig(t).with("queueType=" + queueType)
 		q, s := r.queue(), r.session(jms.ClientAck)
-		c := r.consumer(s, q, jms.WithPrefetch(10))
+		c := r.Consumer(s, q, jms.WithPrefetch(10))
 		r.fill(q, 2)
-		r.want(c, "0")
+		r.Want(c, "0")
 		r.awaitReady(q, 0)
-		r.check(c.Close(r.ctx))
+		r.Check(c.Close(r.Ctx))
 		r.awaitReady(q, 1)
-		r.check(s.Close(r.ctx))
-		r.want(r.consumer(r.session(jms.AutoAck), q), want...)
+		r.Check(s.Close(r.Ctx))
+		r.Want(r.Consumer(r.session(jms.AutoAck), q), want...)
 	}
 }
 
@@ -67,18 +68,18 @@ func TestReturnsKeepTheirOrderAfterManySettlements(t *testing.T) {
 		const settled, returned = 100, 60
 		q, s := r.existing(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(5)}), r.session(mode)
 		r.fill(q, settled+returned+1)
-		c := r.consumer(s, q, jms.WithPrefetch(0))
-		if last := r.want(c, numbers(0, settled)...); mode == jms.ClientAck {
-			r.check(last.Ack(r.ctx))
+		c := r.Consumer(s, q, jms.WithPrefetch(0))
+		if last := r.Want(c, numbers(0, settled)...); mode == jms.ClientAck {
+			r.Check(last.Ack(r.Ctx))
 		} else {
-			r.check(s.Commit(r.ctx))
+			r.Check(s.Commit(r.Ctx))
 		}
-		r.want(c, numbers(settled, settled+returned)...)
-		r.check(s.Close(r.ctx))
+		r.Want(c, numbers(settled, settled+returned)...)
+		r.Check(s.Close(r.Ctx))
 
-		c = r.consumer(r.session(jms.AutoAck), q)
-		r.want(c, numbers(settled, settled+returned)...)
-		if r.want(c, numbers(settled+returned, settled+returned+1)...).Redelivered() {
+		c = r.Consumer(r.session(jms.AutoAck), q)
+		r.Want(c, numbers(settled, settled+returned)...)
+		if r.Want(c, numbers(settled+returned, settled+returned+1)...).Redelivered() {
 			t.Error("waiting for the queue took a message from it")
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/polyjms/polyjms/internal/brokertest"
+	"github.com/polyjms/polyjms/internal/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -22,7 +23,7 @@ import (
 // or else by itself, and writes it with its key to a file.
 func (r *rig) certificate(name string, parent *tls.Certificate) (tls.Certificate, string) {
 	public, private, err := ed25519.GenerateKey(rand.Reader)
-	r.check(err)
+	r.Check(err)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
@@ -33,14 +34,14 @@ func (r *rig) certificate(name string, parent *tls.Certificate) (tls.Certificate
 		parent = &tls.Certificate{Leaf: template, PrivateKey: private}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, parent.Leaf, public, parent.PrivateKey)
-	r.check(err)
+	r.Check(err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
-	r.check(err)
+	r.Check(err)
 	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
 	file := filepath.Join(r.TempDir(), "certificate.pem")
-	r.check(os.WriteFile(file, both, 0o600))
+	r.Check(os.WriteFile(file, both, 0o600))
 	certificate, err := tls.X509KeyPair(both, both)
-	r.check(err)
+	r.Check(err)
 	return certificate, file
 }
 
@@ -57,9 +58,9 @@ func TestTLSAndCertificateLogin(t *testing.T) {
 	roots.AddCert(ca.Leaf)
 
 	free, err := net.Listen("tcp", "127.0.0.1:0")
-	r.check(err)
+	r.Check(err)
 	u.Scheme, u.Host = "rabbitmq+tls", free.Addr().String()
-	r.check(free.Close())
+	r.Check(free.Close())
 	listener := fmt.Sprintf(`{"127.0.0.1", %s}`, u.Port())
 	r.ctl("eval", fmt.Sprintf(`ok = rabbit_networking:start_ssl_listener(%s,
 		[{cacertfile, %q}, {certfile, %q}, {keyfile, %[3]q}, {verify, verify_peer}, {fail_if_no_peer_cert, false}], 1).`, listener, caFile, serverFile))
@@ -68,15 +69,15 @@ func TestTLSAndCertificateLogin(t *testing.T) {
 	roundTrip := func(config *tls.Config) {
 		q, s := r.queue(), r.session(jms.AutoAck, jms.WithTLS(config))
 		r.send(s, q, "a")
-		r.want(r.consumer(s, q), "a")
+		r.Want(r.Consumer(s, q), "a")
 	}
-	r.url = u.String()
-	r.fails(errorOf(jms.Dial(r.ctx, r.url)), jms.ErrSecurity, "certificate")
-	r.fails(errorOf(jms.Dial(r.ctx, "rabbitmq://"+u.Host)), jms.ErrNotSupported, "rabbitmq+tls")
+	r.URL = u.String()
+	r.Fails(drivertest.ErrorOf(jms.Dial(r.Ctx, r.URL)), jms.ErrSecurity, "certificate")
+	r.Fails(drivertest.ErrorOf(jms.Dial(r.Ctx, "rabbitmq://"+u.Host)), jms.ErrNotSupported, "rabbitmq+tls")
 	roundTrip(&tls.Config{RootCAs: roots})
 
 	u.User = nil
-	r.url = u.String() + "?sasl=external"
-	r.fails(errorOf(jms.Dial(r.ctx, r.url, jms.WithTLS(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{stranger}}))), jms.ErrSecurity)
+	r.URL = u.String() + "?sasl=external"
+	r.Fails(drivertest.ErrorOf(jms.Dial(r.Ctx, r.URL, jms.WithTLS(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{stranger}}))), jms.ErrSecurity)
 	roundTrip(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{client}})
 }
