@@ -93,11 +93,10 @@ func lookup(t testing.TB, name, variable string) string {
 func CanCrash() bool { return os.Getenv(devbrokerEnv) != "" }
 
 // CanCrashInCommit is CanCrash for a crash that may interrupt a commit. Kafka
-// 4.4.0 then leaves the transaction hanging (KAFKA-20734), so on Kafka it also
-// needs POLYJMS_KAFKA_VERSION to name another release.
+// 4.4.0 then leaves the transaction hanging (KAFKA-20734), so on Kafka it is false
+// if POLYJMS_KAFKA_VERSION names that release.
 func CanCrashInCommit(name string) bool {
-	version := os.Getenv("POLYJMS_KAFKA_VERSION")
-	return CanCrash() && (name != "kafka" || version != "" && version != "4.4.0")
+	return CanCrash() && (name != "kafka" || os.Getenv("POLYJMS_KAFKA_VERSION") != "4.4.0")
 }
 
 // Crash kills the named broker as kill -9 does, and returns once it is ready

@@ -26,11 +26,10 @@ const (
 )
 
 // A backend is a column of the matrix. Its driver's tests must run the whole
-// conformance suite on it, but for the unchecked row.
+// conformance suite on it.
 type backend struct {
 	Name, About   string
 	Broker, Query string // brokertest's name, and the URL's options
-	Unchecked     string
 }
 
 var backends = []backend{
@@ -39,8 +38,8 @@ var backends = []backend{
 	{Name: Classic, About: "[ActiveMQ Classic](amqp10.md)", Broker: "classic"},
 	{Name: RabbitMQ, About: "[RabbitMQ](rabbitmq.md), classic queues", Broker: "rabbitmq"},
 	{Name: RabbitMQQuorum, About: "RabbitMQ, quorum queues", Broker: "rabbitmq", Query: "queueType=quorum"},
-	{Name: Kafka, About: "[Kafka](kafka.md), destinations that the driver manages", Broker: "kafka", Unchecked: "restart.atomic"},
-	{Name: KafkaNative, About: "[Kafka, existing topics](kafka-native.md)", Broker: "kafka", Query: "destinations=native", Unchecked: "restart.atomic"},
+	{Name: Kafka, About: "[Kafka](kafka.md), destinations that the driver manages", Broker: "kafka"},
+	{Name: KafkaNative, About: "[Kafka, existing topics](kafka-native.md)", Broker: "kafka", Query: "destinations=native"},
 }
 
 // declarations holds the differences of each backend, by its name.

@@ -34,15 +34,15 @@ func TestMatrixHasWhatConnectionsDeclare(t *testing.T) {
 }
 
 // The suite skips a restart case that it cannot run, which the page would show as a pass.
-func TestOnlyUncheckedRowsAreLeftOut(t *testing.T) {
+func TestNoRowIsLeftOut(t *testing.T) {
 	if os.Getenv("POLYJMS_REQUIRE_BROKERS") == "1" && !brokertest.CanCrash() {
 		t.Error("the restart cases are being skipped: set POLYJMS_DEVBROKER")
 	}
 	t.Setenv("POLYJMS_DEVBROKER", "devbroker")
 	t.Setenv("POLYJMS_KAFKA_VERSION", "")
 	for _, b := range backends {
-		if runs := brokertest.CanCrashInCommit(b.Broker); runs == (b.Unchecked == "restart.atomic") {
-			t.Errorf("%s: that restart.atomic is run by default is %v, and the page says otherwise", b.Name, runs)
+		if !brokertest.CanCrashInCommit(b.Broker) {
+			t.Errorf("%s: restart.atomic is not run by default", b.Name)
 		}
 	}
 }

@@ -17,8 +17,6 @@ var pageText string
 
 var page = template.Must(template.New("page").Parse(pageText))
 
-const unchecked conformance.Verdict = "unchecked"
-
 type (
 	column struct {
 		backend
@@ -90,9 +88,6 @@ func (c *column) add(b conformance.Behaviour, declared []driver.Difference) conf
 			n.Verdict, n.Weaker = conformance.Unsupported, "the call fails with `ErrNotSupported`"
 		}
 		verdict, c.Notes = n.Verdict, append(c.Notes, n)
-	}
-	if b.ID == c.Unchecked {
-		verdict = unchecked
 	}
 	c.Counts[string(verdict)]++
 	return verdict
