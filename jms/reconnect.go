@@ -15,8 +15,8 @@ import (
 )
 
 // A ReconnectPolicy says how a lost connection is restored. A zero field means
-// its default. Credentials that are refused three times running end the
-// attempts, whatever the policy.
+// what the URL says, or else its default. Credentials that are refused three times
+// running end the attempts, whatever the policy.
 type ReconnectPolicy struct {
 	// MaxAttempts limits the attempts after each loss. The default is no limit;
 	// a negative value turns reconnection off.

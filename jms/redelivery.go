@@ -9,7 +9,7 @@ import (
 
 // A RedeliveryPolicy says what becomes of a message whose handling fails: a
 // listener returns an error, or the session recovers or rolls back. A zero field
-// means its default.
+// means its default, or in [WithRedelivery] what the URL says.
 //
 // The first redelivery comes at once, and later ones after growing delays.
 // The messages behind it wait meanwhile, so that order is kept.

@@ -23,7 +23,7 @@ var release = regexp.MustCompile(`^\d+\.\d+\.\d+$`)
 func kafkaArtifact() (artifact, error) {
 	version := cmp.Or(os.Getenv(KafkaVersionEnv), kafkaVersion)
 	if !release.MatchString(version) {
-		return artifact{}, fmt.Errorf("%s is %q, and must be a release such as 4.4.0", KafkaVersionEnv, version)
+		return artifact{}, fmt.Errorf("%s is %q, and must be a release such as 4.1.2", KafkaVersionEnv, version)
 	}
 	return artifact{"org.apache.kafka", "kafka_2.13", version}, nil
 }
