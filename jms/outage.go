@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/polyjms/polyjms/internal/ctxtime"
 )
 
 // The attempts to restore a resource are timed, since a broker does not announce when it would
@@ -157,7 +159,7 @@ var errNoAnswer = errors.New("the broker has not answered")
 func (c *Conn) keepRestoring(ctx context.Context, dc *driverConn, r restoration) {
 	for {
 		pause, timeout := r.outage.next(c.config.reconnect.Timeout)
-		if pause > 0 && !sleep(ctx, pause) || ctx.Err() != nil || dc.ended() {
+		if pause > 0 && !ctxtime.Sleep(ctx, pause) || ctx.Err() != nil || dc.ended() {
 			return
 		}
 		attempt, cancel := context.WithTimeout(ctx, timeout)

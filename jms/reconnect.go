@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -142,7 +143,7 @@ func (c *Conn) reconnect(cause error) (*driverConn, error) {
 		return nil, cause
 	}
 	failures, refusals := 0, 0
-	for attempt := 0; sleep(c.runCtx, policy.pause(attempt)); attempt++ {
+	for attempt := 0; ctxtime.Sleep(c.runCtx, policy.pause(attempt)); attempt++ {
 		dc, err := c.connect(c.runCtx)
 		if err == nil {
 			if err = c.restore(dc); err == nil {

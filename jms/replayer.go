@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -88,7 +89,7 @@ func (c *Conn) newReplayer(ctx context.Context, queue Destination, selector stri
 	r.src.Destination, r.sink.limits = c.temporaries.brokerName(src.Destination), &c.config.limits
 	graceCtx, cancel := context.WithCancel(context.Background())
 	stop := context.AfterFunc(ctx, func() {
-		sleep(graceCtx, replayGrace)
+		ctxtime.Sleep(graceCtx, replayGrace)
 		cancel()
 	})
 	r.graceCtx, r.stopGrace = graceCtx, func() { stop(); cancel() }
@@ -256,7 +257,7 @@ func (r *replayer) awaitRest(ctx context.Context) error {
 		if pause > replayStallWait/2 {
 			return fmt.Errorf("the broker does not deliver the remaining %d dead letters: stop the queue's other consumers, or move those that stay to another queue", n)
 		}
-		sleep(ctx, pause)
+		ctxtime.Sleep(ctx, pause)
 		r.consumer.Grant(1)
 		drainErr := r.consumer.Drain(ctx)
 		if has, err := r.sink.state(); has > 0 || err != nil || drainErr != nil {

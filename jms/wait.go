@@ -3,7 +3,6 @@ package jms
 import (
 	"context"
 	"sync"
-	"time"
 )
 
 // A condition is a condition variable whose waits end with a context. The mutex given to
@@ -61,18 +60,6 @@ func isClosed(ch <-chan struct{}) bool {
 	case <-ch:
 		return true
 	default:
-		return false
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
 		return false
 	}
 }

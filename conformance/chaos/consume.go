@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/polyjms/polyjms/conformance/chaos/internal/ledger"
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -149,7 +150,7 @@ func (w *worker) acknowledge(ctx context.Context) error {
 	if _, err := w.delivered(s, m); err != nil {
 		return err
 	}
-	sleep(ctx, fastest) // on a broker that answers at once, it would take them all
+	ctxtime.Sleep(ctx, fastest) // on a broker that answers at once, it would take them all
 	w.startArmedFault()
 	err = m.Ack(ctx)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, jms.ErrConnectionLost) && !errors.Is(err, jms.ErrInDoubt) {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/polyjms/polyjms/conformance/chaos/internal/ledger"
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -122,7 +123,7 @@ func (r *chaosRun) untilComplete(ctx context.Context, patient bool, look func() 
 		if !waiting && (missing == 0 || time.Since(since) > timeout) {
 			return nil
 		}
-		if !sleep(ctx, pause) {
+		if !ctxtime.Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}

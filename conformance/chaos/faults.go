@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/polyjms/polyjms/internal/ctxtime"
 )
 
 // glance is the pause between two looks at the state of the run.
@@ -186,7 +188,7 @@ func (w *worker) succeeding(ctx context.Context) error {
 	before, deadline := successes(), time.Now().Add(w.run.env.Timeout)
 	for successes() == before {
 		switch {
-		case !sleep(ctx, glance):
+		case !ctxtime.Sleep(ctx, glance):
 			return context.Cause(ctx)
 		case time.Now().After(deadline):
 			return w.hung("had no call succeed")
@@ -203,7 +205,7 @@ func (w *worker) harass(ctx context.Context, enough func() bool) error {
 		}
 		var f fault
 		w.run.locked(func() { f = w.run.schedule.nextFault() })
-		sleep(ctx, w.run.heartbeats(f.pause))
+		ctxtime.Sleep(ctx, w.run.heartbeats(f.pause))
 		if err := w.suffer(ctx, f); err != nil {
 			return err
 		}
@@ -242,21 +244,21 @@ func (w *worker) suffer(ctx context.Context, f fault) error {
 
 	switch f.kind {
 	case shortStall:
-		sleep(ctx, r.heartbeats(0.1+0.7*f.share))
+		ctxtime.Sleep(ctx, r.heartbeats(0.1+0.7*f.share))
 		r.locked(func() { r.faults.ShortStalls++ })
 		return nil
 	case longStall:
-		sleep(ctx, r.heartbeats(4))
+		ctxtime.Sleep(ctx, r.heartbeats(4))
 		r.locked(func() { r.faults.LongStalls++ })
 		return nil
 	case plainCut:
-		sleep(ctx, time.Duration(f.share*f.share*float64(10*time.Millisecond)))
+		ctxtime.Sleep(ctx, time.Duration(f.share*f.share*float64(10*time.Millisecond)))
 	default:
-		sleep(ctx, r.heartbeats(0.1))
+		ctxtime.Sleep(ctx, r.heartbeats(0.1))
 	}
 	w.wire.SetDown(f.outage > 0)
 	w.wire.Cut()
 	r.locked(func() { r.faults.Cuts++ })
-	sleep(ctx, r.heartbeats(f.outage))
+	ctxtime.Sleep(ctx, r.heartbeats(f.outage))
 	return nil
 }

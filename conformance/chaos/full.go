@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/polyjms/polyjms/internal/ctxtime"
 )
 
 // fillTarget has the left output, which every move sends to, refuse sends until the
@@ -68,7 +70,7 @@ func (w *worker) tally() (t workerCounts) {
 // so that the account shows whether their sends were lost.
 func (w *worker) awaitRefusals(ctx context.Context, blocksBefore int) error {
 	r, before := w.run, w.tally()
-	for deadline := time.Now().Add(r.env.Timeout); sleep(ctx, glance); {
+	for deadline := time.Now().Add(r.env.Timeout); ctxtime.Sleep(ctx, glance); {
 		switch now := w.tally(); {
 		case now.failures-before.failures >= maxDeliveries || now.blocks > blocksBefore:
 			return nil

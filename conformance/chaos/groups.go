@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/polyjms/polyjms/conformance/chaos/internal/ledger"
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -64,7 +65,7 @@ func (w *worker) servePool(context.Context) error {
 			w.giveUp(err)
 			return nil
 		}
-		if sleep(ctx, work); fails {
+		if ctxtime.Sleep(ctx, work); fails {
 			return errOnPurpose
 		}
 		w.startArmedFault()

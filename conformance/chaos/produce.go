@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/polyjms/polyjms/conformance/chaos/internal/ledger"
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -40,7 +41,7 @@ func (w *worker) burst(most int, pace time.Duration) int {
 		}
 	})
 	pause := time.Duration(n) * max(pace, fastest, r.Duration/MaxMessages*producers)
-	for ; sleep(w.quit, pause); pause = glance {
+	for ; ctxtime.Sleep(w.quit, pause); pause = glance {
 		room := false
 		r.locked(func() { room = r.reserveLocked(w.target, n) })
 		if room {

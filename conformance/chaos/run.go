@@ -13,6 +13,7 @@ import (
 	"github.com/polyjms/polyjms/conformance"
 	"github.com/polyjms/polyjms/conformance/chaos/internal/ledger"
 	"github.com/polyjms/polyjms/conformance/internal/rig"
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -217,20 +218,10 @@ func (r *chaosRun) problem(err error) {
 }
 
 func (r *chaosRun) reportProgress(ctx context.Context) {
-	for r.Progress != nil && sleep(ctx, 5*time.Second) {
+	for r.Progress != nil && ctxtime.Sleep(ctx, 5*time.Second) {
 		var p Progress
 		r.locked(func() { p = Progress{time.Since(r.began), r.ledger.Confirmed(), r.faults, r.counting, r.counted} })
 		r.Progress(p)
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }
 
@@ -247,7 +238,7 @@ func (r *chaosRun) dial(ctx context.Context, clientID string) (*jms.Conn, error)
 	for {
 		conn, err := r.env.Connect(ctx, rig.NoReconnect(), unlimited(), jms.WithClientID(clientID))
 		// A connection that has ended keeps its id until the broker notices.
-		if !errors.Is(err, jms.ErrInvalidClientID) || !sleep(ctx, rig.Moment) {
+		if !errors.Is(err, jms.ErrInvalidClientID) || !ctxtime.Sleep(ctx, rig.Moment) {
 			return conn, err
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/polyjms/polyjms/internal/ctxtime"
 )
 
 const (
@@ -124,8 +126,8 @@ func (n *node) await(ctx context.Context, probe func(context.Context) error) err
 		case time.Now().After(deadline):
 			return n.withLog(fmt.Errorf("not ready after %v: %w", startTimeout, err))
 		}
-		if err := sleep(ctx, 200*time.Millisecond); err != nil {
-			return err
+		if !ctxtime.Sleep(ctx, 200*time.Millisecond) {
+			return context.Cause(ctx)
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"github.com/polyjms/polyjms/internal/ctxtime"
 )
 
 // A process is one that devbroker started, as the leader of its own group.
@@ -48,18 +50,9 @@ func (p process) signal(s os.Signal) error {
 
 func (p process) wait(ctx context.Context) error {
 	for p.alive() {
-		if err := sleep(ctx, 20*time.Millisecond); err != nil {
-			return fmt.Errorf("wait for process %d to end: %w", p.PID, err)
+		if !ctxtime.Sleep(ctx, 20*time.Millisecond) {
+			return fmt.Errorf("wait for process %d to end: %w", p.PID, context.Cause(ctx))
 		}
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

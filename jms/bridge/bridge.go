@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/go-multierror"
 
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -164,7 +165,7 @@ func (b *Bridge) standBy() error {
 			return f.wrapError(err)
 		}
 	}
-	sleep(b.running, b.config.StartDelay)
+	ctxtime.Sleep(b.running, b.config.StartDelay)
 	return b.running.Err()
 }
 
@@ -212,7 +213,7 @@ func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 		defer close(done)
 		select {
 		case <-ctx.Done():
-			sleep(late, stopGrace)
+			ctxtime.Sleep(late, stopGrace)
 			cancel()
 		case <-late.Done():
 		}
@@ -220,13 +221,6 @@ func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	return late, func() {
 		cancel()
 		<-done
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
 	}
 }
 

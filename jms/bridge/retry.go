@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -131,7 +132,7 @@ func (f *forwarder) retry(ctx context.Context, try func() error) error {
 			lastWarning = err.Error()
 			f.bridge.config.Warn(f.wrapError(fmt.Errorf("waiting: %w", err)))
 		}
-		sleep(ctx, pause)
+		ctxtime.Sleep(ctx, pause)
 		if ctx.Err() != nil {
 			return err
 		}

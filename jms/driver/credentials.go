@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/polyjms/polyjms/internal/ctxtime"
 )
 
 // Credentials are a login: a user with a password, or with a token.
@@ -75,7 +77,7 @@ func (o Options) Login(ctx context.Context) (Credentials, error) {
 		case failure == nil || ctx.Err() == nil: // The end of ctx does not hide an earlier cause.
 			failure = err
 		}
-		if !sleep(ctx, delay-rand.N(delay/2)) {
+		if !ctxtime.Sleep(ctx, delay-rand.N(delay/2)) {
 			return Credentials{}, fmt.Errorf("%w: the credentials function failed: %w (%w)", ErrCredentialsUnavailable, functionError{failure}, ctx.Err())
 		}
 	}
@@ -118,7 +120,7 @@ func (c Credentials) RenewIn() time.Duration {
 // returns when ctx ends, or when the current credentials have no Expiry.
 func (o Options) Renew(ctx context.Context, current Credentials, apply func(context.Context, Credentials) error) {
 	warned := false
-	for o.Credentials != nil && !current.Expiry.IsZero() && sleep(ctx, current.RenewIn()) {
+	for o.Credentials != nil && !current.Expiry.IsZero() && ctxtime.Sleep(ctx, current.RenewIn()) {
 		next, err := o.Login(ctx)
 		if err == nil && (next.User != current.User || next.Secret != current.Secret) {
 			err = apply(ctx, next)
@@ -136,15 +138,5 @@ func (o Options) Renew(ctx context.Context, current Credentials, apply func(cont
 func (o Options) warn(err error) {
 	if o.Notify != nil {
 		o.Notify(Notice{Kind: Warning, Reason: err})
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -14,16 +14,6 @@ func backoff(failures int) time.Duration {
 	return min(firstPause<<min(failures-1, 16), longestPause)
 }
 
-// sleep reports whether d has passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // withGrace returns a context that ends d after ctx does. It has none of ctx's values.
 func withGrace(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancel(context.Background())

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -46,7 +47,7 @@ func (d *drain) run(ctx, finishing context.Context) error {
 		case err != nil:
 			limit, failures = 1, failures+1
 			d.warn(err)
-			sleep(ctx, backoff(failures))
+			ctxtime.Sleep(ctx, backoff(failures))
 		case n == limit:
 			limit, failures = min(limit*scanGrowth, maxScan), 0
 		default:
@@ -180,6 +181,6 @@ func (d *drain) retry(ctx context.Context, statement func() error) bool {
 			return err == nil
 		}
 		d.warn(fmt.Errorf("update the outbox: %w", err))
-		sleep(ctx, backoff(failures))
+		ctxtime.Sleep(ctx, backoff(failures))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -65,7 +66,7 @@ func (l *lease) await(ctx context.Context) (until time.Time, err error) {
 		default:
 			failures = 0
 		}
-		if !sleep(ctx, pause) {
+		if !ctxtime.Sleep(ctx, pause) {
 			return until, ctx.Err()
 		}
 	}
@@ -73,7 +74,7 @@ func (l *lease) await(ctx context.Context) (until time.Time, err error) {
 
 // keep renews the lease until ctx ends or the lease is lost, and returns why it stopped.
 func (l *lease) keep(ctx context.Context, until time.Time) error {
-	for sleep(ctx, min(l.period(), time.Until(until))) {
+	for ctxtime.Sleep(ctx, min(l.period(), time.Until(until))) {
 		began := time.Now()
 		renewing, cancel := context.WithDeadline(ctx, until)
 		held, err := l.claim(renewing)

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/polyjms/polyjms/internal/ctxtime"
 )
 
 // tableVersion is the version of the tables. A later release must migrate those of each earlier one.
@@ -134,7 +136,7 @@ func (s *Store) Migrate(ctx context.Context) error {
 				err = s.checkVersion(ctx)
 			}
 		}
-		if attempt == migrateAttempts || classify(err) != contention || !sleep(ctx, backoff(attempt)) {
+		if attempt == migrateAttempts || classify(err) != contention || !ctxtime.Sleep(ctx, backoff(attempt)) {
 			return opError("migrate", err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/amqpconn"
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -89,8 +90,8 @@ func (t *Topology) AwaitActiveLock(ctx context.Context, conn *amqpconn.Connectio
 		}
 		standingBy()
 		before = consumers
-		if err := sleep(ctx, amqpconn.Jitter(standbyPoll)); err != nil {
-			return nil, err
+		if !ctxtime.Sleep(ctx, amqpconn.Jitter(standbyPoll)) {
+			return nil, context.Cause(ctx)
 		}
 	}
 }
@@ -143,8 +144,8 @@ func awaitConsumers(ctx context.Context, conn *amqpconn.Connection, q *Queue, mo
 		} else if late {
 			return errOtherConsumers
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return err
+		if !ctxtime.Sleep(ctx, pause) {
+			return context.Cause(ctx)
 		}
 	}
 }
@@ -179,14 +180,5 @@ func (t *Topology) awaitNodeDown(ctx context.Context, orphan string) bool {
 		return false
 	}
 	// Each node times a silence by its own clock ticks, and none tells when the others have.
-	return sleep(ctx, time.Since(start)) == nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return ctxtime.Sleep(ctx, time.Since(start))
 }

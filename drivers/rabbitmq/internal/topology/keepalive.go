@@ -13,6 +13,7 @@ import (
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/amqpconn"
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/idle"
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -83,7 +84,7 @@ func (t *Topology) KeepAlive(conn *amqpconn.Connection, q *Queue) (release func(
 	})
 }
 
-func awaitRenewal(ctx context.Context) bool { return sleep(ctx, renewEvery) == nil }
+func awaitRenewal(ctx context.Context) bool { return ctxtime.Sleep(ctx, renewEvery) }
 
 // keepClassic, like keepQuorum, creates no queue: a consumer finds out for itself that it is gone.
 func keepClassic(ctx context.Context, conn *amqpconn.Connection, queue string) {
