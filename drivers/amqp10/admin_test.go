@@ -210,18 +210,6 @@ func TestClassicWithAnotherSetUp(t *testing.T) {
 	r.awaitCounts(conn, queue, counts{0, unknown, 1, 1})
 }
 
-// A meteredConn counts the bytes that it receives.
-type meteredConn struct {
-	net.Conn
-	received *atomic.Int64
-}
-
-func (c meteredConn) Read(b []byte) (int, error) {
-	n, err := c.Conn.Read(b)
-	c.received.Add(int64(n))
-	return n, err
-}
-
 func TestStatsOfAMillionReadNoBodies(t *testing.T) {
 	if os.Getenv("POLYJMS_LONG_TESTS") != "1" {
 		t.Skip("set POLYJMS_LONG_TESTS=1")
@@ -239,10 +227,7 @@ func TestStatsOfAMillionReadNoBodies(t *testing.T) {
 		}
 	}
 	var received atomic.Int64
-	conn := r.dial(jms.WithDialer(func(ctx context.Context, network, addr string) (net.Conn, error) {
-		socket, err := new(net.Dialer).DialContext(ctx, network, addr)
-		return meteredConn{socket, &received}, err
-	}))
+	conn := r.dial(drivertest.CountReceived(&received))
 	r.awaitCounts(conn, queue, counts{backlog, 0, 0, 0})
 	before, began := received.Load(), time.Now()
 	stats, err := conn.Stats(r.Ctx, queue)

@@ -1,8 +1,6 @@
 package kafka_test
 
 import (
-	"context"
-	"net"
 	"os"
 	"slices"
 	"strconv"
@@ -180,17 +178,6 @@ func TestStatsAndPurgeOfATemporaryQueue(t *testing.T) {
 	r.wantCounts(conn, q, 0, 0, 1)
 }
 
-type countingConn struct {
-	net.Conn
-	received *atomic.Int64
-}
-
-func (c countingConn) Read(b []byte) (int, error) {
-	n, err := c.Conn.Read(b)
-	c.received.Add(int64(n))
-	return n, err
-}
-
 func TestStatsAndPurgeOfALongBacklogDoNotReadIt(t *testing.T) {
 	messages := 60_000
 	if os.Getenv("POLYJMS_LONG_TESTS") == "1" {
@@ -199,10 +186,7 @@ func TestStatsAndPurgeOfALongBacklogDoNotReadIt(t *testing.T) {
 	onManagedAndNative(t, func(r *rig, _ bool) {
 		var received atomic.Int64
 		q, body := jms.Queue(r.name()), incompressible(200)
-		conn := r.Dial(jms.WithDialer(func(ctx context.Context, network, addr string) (net.Conn, error) {
-			c, err := new(net.Dialer).DialContext(ctx, network, addr)
-			return countingConn{c, &received}, err
-		}))
+		conn := r.Dial(drivertest.CountReceived(&received))
 		s, began := r.Session(conn, jms.AutoAck), time.Now().Truncate(time.Millisecond)
 		r.Put(s, q, "first")
 		first := time.Now()

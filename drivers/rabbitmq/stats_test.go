@@ -1,7 +1,6 @@
 package rabbitmq_test
 
 import (
-	"net"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -156,17 +155,6 @@ func TestPurgingAStreamKeepsTheConnection(t *testing.T) {
 	}
 }
 
-type metered struct {
-	net.Conn
-	read *atomic.Int64
-}
-
-func (m metered) Read(p []byte) (int, error) {
-	n, err := m.Conn.Read(p)
-	m.read.Add(int64(n))
-	return n, err
-}
-
 func TestStatsOfAMillionReadNoBodies(t *testing.T) {
 	needLongTests(t)
 	const million, batch = 1_000_000, 10_000
@@ -176,7 +164,7 @@ func TestStatsOfAMillionReadNoBodies(t *testing.T) {
 			r.publish("", q.Name(), slices.Repeat([]amqp.Publishing{{Body: []byte("sixteen bytes...")}}, batch)...)
 		}
 		var read atomic.Int64
-		meter := dialer(func(c net.Conn) net.Conn { return metered{c, &read} })
+		meter := drivertest.CountReceived(&read)
 		conns := []*jms.Conn{r.Dial(meter), r.managedBy("").Dial(meter)}
 		for i, way := range []string{"HTTP", "AMQP"} {
 			read.Store(0)
