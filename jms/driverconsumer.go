@@ -45,7 +45,9 @@ func (dcons *driverConsumer) Deliver(deliveries ...driver.Delivery) {
 		list, d.next = d.next, nil
 		dcons.admitLocked(d)
 	}
-	cs.wakeLocked()
+	if !cs.session.internal || cs.routeRepliesLocked() {
+		cs.wakeLocked()
+	}
 }
 
 // admitLocked adds a new delivery to the consumer's list. It starts to dead-letter one that

@@ -118,6 +118,20 @@ func TestALateReplyIsReported(t *testing.T) {
 	})
 }
 
+func TestRepliesKeepComingBeyondThePrefetch(t *testing.T) {
+	withRig(t, func(r *rig) {
+		check(must(r.direct.NewConsumer(r.ctx, inbox)).Listen(func(ctx context.Context, m *jms.Message) error {
+			return r.direct.Reply(ctx, m, &jms.Message{Body: m.Body})
+		}))
+		for i := range 2500 {
+			question := strings.Repeat("?", i%7)
+			if answer := textOf(must(r.conn.Request(r.within(time.Minute), inbox, textMessage(question)))); answer != question {
+				r.t.Fatalf("request %d, %q, got the reply %q", i, question, answer)
+			}
+		}
+	})
+}
+
 func TestLargeDupsOKMessagesAreAcknowledgedWithoutWaitingForABatch(t *testing.T) {
 	withRig(t, func(r *rig) {
 		large := strings.Repeat("x", 300<<10)

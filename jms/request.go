@@ -103,7 +103,7 @@ type requester struct {
 	session *Session
 	queue   Destination
 
-	mu      sync.Mutex // guards waiting
+	mu      sync.Mutex // guards waiting; locked after the session's
 	waiting map[string]chan<- *Message
 }
 
@@ -163,6 +163,26 @@ func (r *requester) forget(keys []string) {
 	}
 }
 
+// routeRepliesLocked does the work of the requester's listener on the driver's goroutine, which
+// saves each reply a goroutine switch. It reports whether work is left for the listener: to call
+// an interceptor, which may block, or to grant credit, which a sink must not.
+func (cs *consumerState) routeRepliesLocked() (listenerNeeded bool) {
+	s := cs.session
+	if !cs.listeningLocked() || s.halted || s.listeners.running != nil || s.conn.config.interceptor.Handle != nil {
+		return true
+	}
+	for d, _ := cs.takeLocked(); d != nil; d, _ = cs.takeLocked() {
+		_ = s.conn.requests.route(s.handlerCtx, d.newMessage(d.handovers, true))
+		s.queueDupsOKAckLocked(d)
+	}
+	if cs.driverConsumer == nil {
+		return true
+	}
+	_, due := cs.creditWantedLocked(true)
+	return due
+}
+
+// route gives a reply to the request that waits for it. It never blocks.
 func (r *requester) route(_ context.Context, m *Message) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
