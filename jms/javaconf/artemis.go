@@ -51,11 +51,11 @@ func readArtemis(t *translation) {
 	})
 	ha := t.take("ha", "HA")
 	if on, ok := ha.flag(); ok {
-		if ha.apply("only the listed hosts are used"); on && len(t.hosts) > 1 {
-			ha.apply("a lost connection is restored to any listed host; none is learnt from the broker")
+		if ha.apply("the listed hosts are used, and a backup that the broker announces"); on && len(t.hosts) > 1 {
+			ha.apply("a lost connection is restored to any listed host, or to a backup that the broker has announced")
 		} else if on {
-			ha.ignore("no backup is learnt from the broker: list both, as in (tcp://primary:61616,tcp://backup:61616)")
-			t.differs("Java learns the backup from the broker, and fails over to it; polyjms reconnects only to the one listed host.")
+			ha.ignore("the broker announces a backup only if it runs when the connection opens: list both, as in (tcp://primary:61616,tcp://backup:61616)")
+			t.differs("Java learns of a backup at any time; polyjms fails over to an unlisted backup only if that was running when the connection opened.")
 		}
 	}
 
