@@ -242,6 +242,8 @@ func (q *eventQueue) onDriverNotice(n driver.Notice) {
 		kind = EventUnblocked
 	case driver.Discarded:
 		kind = EventExpired
+	case driver.ReplyDropped:
+		kind = EventReplyDropped
 	}
 	if n.Message != nil {
 		q.emitForMessage(kind, n.Reason, n.Message)

@@ -30,7 +30,7 @@ type Config struct {
 	NoCreate bool
 
 	// Clustered makes the driver send to another connection's temporary queue on Artemis
-	// without asking whether it still exists. That saves a round trip, and a late reply then
+	// without asking whether it still exists. That can save a round trip, and a late reply then
 	// creates a permanent queue. A cluster does not need it.
 	Clustered bool
 

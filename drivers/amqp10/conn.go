@@ -35,6 +35,9 @@ type conn struct {
 	volatiles    volatileNames
 	silentHosts  sync.Map // those of otherHosts that are left out: see [conn.leaveOut]
 
+	replyQueues       replyQueues
+	unfinishedWatches *sync.Map // each an unfinishedWatch; the next connection gets the same map
+
 	cluster  atomic.Pointer[clusterConnections] // nil until the broker has been asked
 	uncopied sync.Map                           // the durable subscriptions whose missing copies have been warned of
 	warnings sync.Map                           // the formats that [conn.warnOnce] has used
@@ -81,6 +84,7 @@ func handshake(ctx context.Context, addr string, config dialConfig, o driver.Opt
 		addr: addr, config: config, options: o, login: login, containerID: cmp.Or(o.ClientID, "polyjms-"+rand.Text()),
 		temporaries: map[driver.Destination]*adapter.Sender{}, shared: map[string]bool{},
 	}
+	c.replyQueues = replyQueues{closing: make(chan struct{}), cleaner: leftoverCleaner{conn: c}, watched: map[string]*watchedQueue{}}
 	host, _, _ := net.SplitHostPort(addr)
 	c.amqp, err = adapter.Open(ctx, probed, adapter.Options{
 		Writer:      socket,
@@ -148,6 +152,7 @@ func (c *conn) Err() error { return classify(c.amqp.Err()) }
 
 // Close waits for Artemis to close the socket, which it does after freeing the client id.
 func (c *conn) Close(ctx context.Context) error {
+	c.endWatches(ctx)
 	return c.amqp.Close(ctx, !c.broker.classic && c.options.ClientID != "")
 }
 

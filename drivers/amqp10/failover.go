@@ -1,10 +1,12 @@
 package amqp10
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
@@ -25,7 +27,8 @@ type connector struct {
 	config  Config
 	backups []string // announced by brokers, the latest first; none is among config.Hosts
 
-	lastNode, lastAddr string // of the previous connection, if there was one
+	lastNode, lastAddr string    // of the previous connection, if there was one
+	unfinishedWatches  *sync.Map // likewise
 }
 
 func (k connector) Connect(ctx context.Context, o driver.Options) (_ driver.Conn, err error) {
@@ -50,11 +53,13 @@ func (k connector) Connect(ctx context.Context, o driver.Options) (_ driver.Conn
 			return nil, err
 		}
 		k.warnIfMoved(c)
+		c.unfinishedWatches = cmp.Or(k.unfinishedWatches, new(sync.Map))
 		c.next = k.after(c)
 		c.otherHosts = slices.DeleteFunc(k.listed(o), func(host string) bool { return host == addr })
 		if c.broker.classic {
 			return c, nil
 		}
+		c.resumeWatches()
 		for _, host := range silent {
 			c.leaveOut(host)
 		}
@@ -103,7 +108,7 @@ func followRedirects(ctx context.Context, addr string, config dialConfig, o driv
 // after returns the connector for the successor of c. Earlier backups stay, since a broker
 // announces its backup only in the open frame, and only if that is running then.
 func (k connector) after(c *conn) connector {
-	next := connector{config: k.config, lastNode: c.amqp.PeerID(), lastAddr: c.addr}
+	next := connector{config: k.config, lastNode: c.amqp.PeerID(), lastAddr: c.addr, unfinishedWatches: c.unfinishedWatches}
 	for _, addr := range slices.Concat(c.amqp.FailoverServers(), k.backups) {
 		if !slices.Contains(k.listed(c.options), addr) && !slices.Contains(next.backups, addr) && len(next.backups) < maxBackups {
 			next.backups = append(next.backups, addr)

@@ -19,6 +19,8 @@ type network struct {
 	silent atomic.Bool  // nothing passes either way
 	writes atomic.Int64 // calls of Write
 	read   atomic.Int64 // bytes
+
+	latest atomic.Pointer[socket]
 }
 
 func (n *network) option() jms.DialOption {
@@ -27,7 +29,9 @@ func (n *network) option() jms.DialOption {
 		if err != nil {
 			return nil, err
 		}
-		return &socket{Conn: conn, network: n, closed: make(chan struct{})}, nil
+		s := &socket{Conn: conn, network: n, closed: make(chan struct{})}
+		n.latest.Store(s)
+		return s, nil
 	})
 }
 

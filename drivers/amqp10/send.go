@@ -55,7 +55,20 @@ func (s *session) Resolve(ctx context.Context, d driver.Destination) error {
 }
 
 func (s *session) Send(ctx context.Context, m *driver.Message, r driver.Receipt) error {
-	snd, err := s.sender(ctx, m.Destination)
+	if m.Expendable {
+		s.conn.retireIfRenewed()
+		if checkable, err := s.conn.canCheck(ctx, m.Destination); err != nil {
+			return err
+		} else if checkable {
+			return s.sendReply(ctx, m, r)
+		}
+	}
+	return s.send(ctx, m, r, s.sender)
+}
+
+// send is Send on the link that open returns.
+func (s *session) send(ctx context.Context, m *driver.Message, r driver.Receipt, open func(context.Context, driver.Destination) (*sender, error)) error {
+	snd, err := open(ctx, m.Destination)
 	if err != nil {
 		return err
 	}
@@ -79,11 +92,16 @@ func (s *session) sendAndWait(ctx context.Context, m *driver.Message) error {
 
 // sender returns the link to d, which the caller must release.
 func (s *session) sender(ctx context.Context, d driver.Destination) (*sender, error) {
-	c := s.conn
-	c.retireIfRenewed()
-	if err := c.checkTemporary(ctx, d); err != nil {
+	s.conn.retireIfRenewed()
+	if err := s.conn.checkTemporary(ctx, d); err != nil {
 		return nil, err
 	}
+	return s.uncheckedSender(ctx, d)
+}
+
+// uncheckedSender is sender without the question whether a temporary queue exists.
+func (s *session) uncheckedSender(ctx context.Context, d driver.Destination) (*sender, error) {
+	c := s.conn
 	if snd := s.senders.use(d, nil); snd != nil {
 		return snd, nil
 	}

@@ -3,6 +3,8 @@ package amqp10
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/adapter"
@@ -123,6 +125,19 @@ func (s *session) forget(tags []driver.Tag, o driver.Outcome) {
 			delete(s.unsettled, tag)
 		}
 	}
+}
+
+// acceptAll accepts the session's deliveries, and does not learn whether the broker has applied that.
+func (s *session) acceptAll() error {
+	s.mu.Lock()
+	tags := slices.Sorted(maps.Keys(s.unsettled))
+	s.mu.Unlock()
+	groups, err := s.groupByConsumer(tags)
+	s.forget(tags, driver.Accepted)
+	for _, group := range groups {
+		group.settle(driver.Accepted)
+	}
+	return err
 }
 
 // revoke drops the tags of a consumer whose link has ended.

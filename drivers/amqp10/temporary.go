@@ -59,26 +59,33 @@ func (c *conn) withTemporaryQueue(ctx context.Context, trial func(*session, driv
 
 // checkTemporary fails if d is a temporary queue on Artemis that has certainly ended.
 // Sending to it would make the broker create a permanent queue of that name.
+func (c *conn) checkTemporary(ctx context.Context, d driver.Destination) error {
+	if checkable, err := c.canCheck(ctx, d); err != nil || !checkable {
+		return err
+	}
+	if !c.replyQueues.hasEnded(d.Name) {
+		if found, err := c.hasQueue(ctx, d.Name); err != nil || found {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: the temporary queue has ended", driver.ErrInvalidDestination)
+}
+
+// canCheck reports whether d is another connection's temporary queue, and Artemis knows if it has ended.
 //
 // A node of a cluster knows only its own queues. So it is asked only about one that it
 // named itself, and any other gets the message.
-func (c *conn) checkTemporary(ctx context.Context, d driver.Destination) error {
+func (c *conn) canCheck(ctx context.Context, d driver.Destination) (bool, error) {
 	if !d.Temporary || d.Topic || c.broker.classic || c.config.Clustered || !c.canLookUp(d.Name) {
-		return nil
+		return false, nil
 	}
 	c.mu.Lock()
 	own := c.temporaries[d] != nil
 	c.mu.Unlock()
 	if own {
-		return nil
+		return false, nil
 	}
-	if local, err := c.generatedByBroker(ctx, d.Name); err != nil || !local {
-		return err
-	}
-	if found, err := c.hasQueue(ctx, d.Name); err != nil || found {
-		return err
-	}
-	return fmt.Errorf("%w: the temporary queue has ended", driver.ErrInvalidDestination)
+	return c.generatedByBroker(ctx, d.Name)
 }
 
 // generatedByBroker reports whether this Artemis process made up a name. Its names for temporary

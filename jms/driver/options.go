@@ -75,6 +75,9 @@ const (
 	// Discarded reports expired messages that the driver itself removed, where no
 	// broker does. The application gets the event "expired".
 	Discarded
+	// ReplyDropped reports a reply that the broker had taken, and that the driver
+	// removed because its temporary destination had ended.
+	ReplyDropped
 )
 
 // Format implements [fmt.Formatter], so that no verb prints the password.
