@@ -39,12 +39,6 @@ func entrants(brokerURL string, warmUp bool, run func([]bench.Entrant) error) er
 	spring.stage = core.stage
 	spring.stage.Fill = spring.cold(bench.SendPipelined)
 
-	// Like the rivals, it replies without asking whether the requester's queue still exists.
-	clustered, query := *broker, broker.Query()
-	query.Set("clustered", "true")
-	clustered.RawQuery = query.Encode()
-	unchecked := bench.Polyjms(bench.URL(clustered.String())).Jobs[bench.RequestReply]
-
 	coreJobs := core.jobs(bench.SendSync, bench.SendPipelined, bench.SendTransient, bench.ConsumeAuto, bench.ConsumeDupsOK, bench.RequestReply)
 	return run([]bench.Entrant{
 		us,
@@ -53,7 +47,6 @@ func entrants(brokerURL string, warmUp bool, run func([]bench.Entrant) error) er
 		{Name: "raw", Stage: us.Stage, Jobs: raw.jobs()},
 		{Name: "raw", Stage: core.stage, Jobs: core.jobs(bench.MoveTx)}, // go-amqp has no transactions
 		{Name: "raw-unconfirmed", Stage: us.Stage, Jobs: map[bench.Job]bench.Func{bench.ConsumeAuto: raw.consume}},
-		{Name: "polyjms-unchecked", Stage: us.Stage, Jobs: map[bench.Job]bench.Func{bench.RequestReply: unchecked}},
 		{Name: "java", Stage: core.stage, Jobs: coreJobs},
 		{Name: "java-qpid", Stage: qpid.stage, Jobs: qpid.jobs(bench.MoveTx, bench.RequestReply)}, // where Core has a cheaper path in the broker
 	})
