@@ -30,7 +30,13 @@ const (
 	nullLength = math.MaxUint32
 )
 
+// packedNothing is a null key with no headers.
+const packedNothing packed = "\xff\xff\xff\xff"
+
 func pack(r *client.Record) packed {
+	if r.Key == nil && len(r.Headers) == 0 {
+		return packedNothing
+	}
 	size := lengthSize + len(r.Key)
 	for i := range r.Headers {
 		size += 2*lengthSize + len(r.Headers[i].Key) + len(r.Headers[i].Value)

@@ -2,14 +2,19 @@ package record_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/client"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/record/recordtest"
+	"github.com/polyjms/polyjms/internal/test/drivertest"
 	"github.com/polyjms/polyjms/internal/test/fuzz"
 	"github.com/polyjms/polyjms/jms/driver"
 )
@@ -133,6 +138,27 @@ func TestAPlainRecordNeedsNoHeaderOfOurs(t *testing.T) {
 	clear(r.Value)
 	if err != nil || !reflect.DeepEqual(view(got), want) {
 		t.Errorf("decoded %+v, %v", got, err)
+	}
+}
+
+func TestADerivedIDEndsInTheCRCOfTheFieldsAndTheirLengths(t *testing.T) {
+	random, cases := drivertest.Seeded(t, 300, 20_000)
+	for range cases {
+		r := recordtest.Random(random)
+		r.Value = append(r.Value, make([]byte, random.IntN(20_000))...)
+		r.Headers = slices.DeleteFunc(r.Headers, func(h client.Header) bool { return h.Key == "jms.id" })
+		fields := [][]byte{[]byte(orders.Name), r.Key, r.Value}
+		for _, h := range r.Headers {
+			fields = append(fields, []byte(h.Key), h.Value)
+		}
+		var all []byte
+		for _, f := range fields {
+			all = append(binary.AppendUvarint(all, uint64(len(f))), f...)
+		}
+		want := fmt.Sprintf("ID:orders:%d:%d:%d:%x", r.Partition, r.Offset, r.Timestamp, crc32.Checksum(all, crc32.MakeTable(crc32.Castagnoli)))
+		if m, _ := record.Decode(r, orders); m.ID != want {
+			t.Fatalf("%s has the id %s, want %s", recordtest.Format(r), m.ID, want)
+		}
 	}
 }
 
