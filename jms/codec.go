@@ -170,8 +170,8 @@ func encodeData(data, buf []byte, limits *Limits) ([]byte, error) {
 // application may change them. With ownsBody, m takes the body's bytes without a copy.
 func decode(m *Message, w *driver.Message, count int, ownsBody bool) *Message {
 	if w.Native != nil {
-		// A send compares the body with w's, which the application must not be able to change.
-		m.received, ownsBody = w, ownsBody && w.Native.Own()
+		// If a send compares the body with w's, the application must not be able to change that.
+		m.received, ownsBody = w, ownsBody && (w.Native.Own() || w.DataIndependent())
 	}
 	m.Body, m.headers, m.count = decodeBody(&w.Body, ownsBody), headersOf(w), count
 	m.CorrelationID, m.ReplyTo, m.Type, m.GroupID = w.CorrelationID, Destination{w.ReplyTo}, w.Type, w.GroupID

@@ -137,3 +137,36 @@ func TestADeletedNativeTopicIsLeftForItsOwnerToMake(t *testing.T) {
 	r.plant(q.Name(), "new")
 	r.expect(r.consumer(s, q), "new")
 }
+
+// The application gets a plain record's only copy of the body, and a copy of its own of an encoded one.
+func TestABodyThatIsChangedInPlaceIsPassedOnWithTheLabelsThatStillHold(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	from, to := jms.Queue(r.name()), jms.Queue(r.name())
+	r.plant(from.Name())
+	r.plant(to.Name())
+	contentType, encoding := client.Header{Key: "content-type", Value: []byte("a/b")}, client.Header{Key: "Content-Encoding", Value: []byte("br")}
+	cases := []struct {
+		headers        []client.Header
+		changed        bool
+		body, encoding string
+	}{
+		{[]client.Header{contentType}, false, "old", ""},
+		{[]client.Header{contentType}, true, "new", ""},
+		{[]client.Header{contentType, encoding}, false, "old", "br"},
+		{[]client.Header{contentType, encoding}, true, "new", ""},
+	}
+	s := r.Session(r.Dial(), jms.DupsOKAck)
+	in, out := r.consumer(s, from), r.consumer(s, to)
+	for i, c := range cases {
+		r.produce(from.Name(), client.Record{Value: []byte("old"), Headers: c.headers})
+		m := r.expect(in, "old")
+		if c.changed {
+			copy(m.Body.(jms.Bytes), "new")
+		}
+		r.Check(s.Send(r.Ctx, to, m))
+		if md := r.expect(out, c.body).Metadata(); md.ContentType != "a/b" || md.ContentEncoding != c.encoding {
+			t.Errorf("case %d has the content type %q and the encoding %q", i, md.ContentType, md.ContentEncoding)
+		}
+	}
+}

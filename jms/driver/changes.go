@@ -12,7 +12,8 @@ import (
 
 // BodyChanges tells what no longer holds of the body that a message was received with.
 type BodyChanges struct {
-	// Content is set if the body differs in any way.
+	// Content is set if the body differs in any way. The Data of a message that is
+	// [Message.DataIndependent] is not compared.
 	Content bool
 
 	// Type is set if the content type no longer applies, as the body is of another kind or
@@ -32,9 +33,10 @@ var compressionMagic = map[string]string{"gzip": "\x1f\x8b\x08", "zstd": "\x28\x
 func (m *Message) BodyChanges(was *Message) BodyChanges {
 	a, b := &was.Body, &m.Body
 	c := BodyChanges{Type: a.Kind != b.Kind || a.ContentType != b.ContentType}
-	c.Content = c.Type || a.Text != b.Text || !bytes.Equal(a.Data, b.Data) ||
+	sameData := was.DataIndependent() || bytes.Equal(a.Data, b.Data)
+	c.Content = c.Type || a.Text != b.Text || !sameData ||
 		!maps.EqualFunc(a.Map, b.Map, sameValue) || !slices.EqualFunc(a.Stream, b.Stream, sameValue)
-	c.Encoding = c.Content && (len(b.Data) == 0 || !bytes.Equal(a.Data, b.Data))
+	c.Encoding = c.Content && (len(b.Data) == 0 || !sameData)
 	if c.Encoding && was.Native != nil {
 		// Spring AMQP writes the charset after a colon.
 		name, _, _ := strings.Cut(was.Native.Metadata().ContentEncoding, ":")

@@ -84,7 +84,8 @@ type Delivery struct {
 	// Exclusive says that nothing else refers to the Data of Message's body, nor
 	// will again, and that keeping it keeps little other memory alive. It then goes
 	// to the application without a copy, where jms will not replay the message. The
-	// body of a message whose Native is not [Native.Own] is always copied.
+	// body is always copied if Message has a Native that is neither [Native.Own] nor
+	// [DataIndependent].
 	Exclusive bool
 }
 

@@ -22,6 +22,22 @@ type Native interface {
 	Metadata() Metadata
 }
 
+// DataIndependent is an optional interface of a [Native]. It saves a copy of each received body:
+// see [Delivery.Exclusive].
+type DataIndependent interface {
+	// DataIndependent reports that the form holds nothing, such as a content encoding or the
+	// encoded body, that a change to the Data of the body would make false.
+	DataIndependent() bool
+}
+
+// DataIndependent reports whether m has a native form that is [DataIndependent]. The
+// application may then be changing m.Body.Data, so whoever has m as a [Message.Received]
+// must not read those bytes.
+func (m *Message) DataIndependent() bool {
+	n, ok := m.Native.(DataIndependent)
+	return ok && n.DataIndependent()
+}
+
 // Metadata returns a copy of what m.Native describes, which the caller may change. It is
 // zero if m has no native form.
 func (m *Message) Metadata() Metadata {

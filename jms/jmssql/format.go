@@ -121,8 +121,12 @@ func encodeReceived(w *driver.Message) (r *received, err error) {
 		return nil, err
 	}
 	if w.BodyChanges(w.Received).Content {
+		body := w.Received.Body
+		if w.Received.DataIndependent() {
+			body.Data = nil
+		}
 		r.Original = new(originalBody)
-		r.Original.bodyType, r.Original.Data, err = encodeBody(&w.Received.Body)
+		r.Original.bodyType, r.Original.Data, err = encodeBody(&body)
 	}
 	return r, err
 }

@@ -58,6 +58,7 @@ func (c *Decoder) Decode(r client.Record, from driver.Destination) (*driver.Mess
 		d.setAside(bodyHeader)
 	}
 	d.form.keepValue(r.Value, m.Body.Kind)
+	d.form.plainData = d.err == nil && len(m.Body.Data) > 0 && !d.encoded
 	return m, d.err
 }
 
@@ -94,6 +95,7 @@ func decodeHeaders(r *client.Record, from driver.Destination) (d messageBuilder)
 	d.layout.key(key)
 	for header, value := range headers.all {
 		name, isProperty := propertyName(header)
+		d.encoded = d.encoded || isContentEncoding(name)
 		if d.spring.note(header, value) || d.form.addressed && isAddressing(header) {
 			continue
 		}
@@ -156,6 +158,7 @@ type messageBuilder struct {
 	err    error // the first
 
 	leftOut bool // a header has become no property
+	encoded bool // a header gives a content encoding
 }
 
 func (d *messageBuilder) property(name, value string) {

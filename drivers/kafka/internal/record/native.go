@@ -24,6 +24,7 @@ type nativeRecord struct {
 	partition  int32
 	own        bool
 	addressed  bool // to one subscription, which is never passed on
+	plainData  bool // the value is the body's Data, and no header says how that is encoded
 }
 
 const (
@@ -75,6 +76,8 @@ func (n *nativeRecord) last(header string) (last nullable, found bool) {
 }
 
 func (n *nativeRecord) Own() bool { return n.own }
+
+func (n *nativeRecord) DataIndependent() bool { return n.plainData }
 
 func (n *nativeRecord) Size() int {
 	if n.own {
