@@ -75,9 +75,9 @@ func (c *Consumer) nextDeliveryLimitsLocked() map[*partition]int64 {
 	now, queues := time.Now(), c.fetchQueuesLocked()
 	upcoming := queues.upcoming(min(c.credit+min(c.lastGrant, maxDeliveryAhead), maxDeliveryAheadAtRate))
 	share := min(c.credit/max(1, len(queues.partitions())), maxDeliveryAhead) // for what is not fetched yet
-	limits := map[*partition]int64{}
+	limits, live := map[*partition]int64{}, c.catchUps.at(now) >= liveCatchUps
 	for p := range c.eachPartitionLocked {
-		limits[p] = p.nextDeliveryLimit(queues[p.index] != nil, max(share, upcoming[p.index]), now)
+		limits[p] = p.nextDeliveryLimit(queues[p.index] != nil, live, max(share, upcoming[p.index]), now)
 	}
 	return limits
 }

@@ -73,6 +73,8 @@ type Consumer struct {
 	fetchPeriod  int // counts up every evictAfter bytes that are fetched
 	fetchedBytes int // in this period
 
+	catchUps rateCounter // fetches that brought the last records of a partition
+
 	initial map[int32]client.Position // where partitions without a stored offset start
 
 	topicID                  string

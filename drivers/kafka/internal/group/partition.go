@@ -15,7 +15,8 @@ const (
 	minDeliveryAhead, maxDeliveryAhead, maxDeliveryAheadAtRate = 16, 256, 4096
 
 	rateInterval, rateParts = 250 * time.Millisecond, 4
-	// A consumer that catches up so often in rateInterval is following a live stream.
+	// A consumer whose fetches catch up so often in rateInterval, in whichever partitions, is
+	// following a live stream.
 	liveCatchUps = 8
 )
 
@@ -125,13 +126,13 @@ func (p *partition) commitDue(deliveryLimit int64) bool {
 
 // nextDeliveryLimit gives the value that deliveryLimit should have, given whether deliveries go on
 // and how many the credit is expected to take.
-// On a live stream it covers records that are yet to be sent, or each would wait
-// for a commit of its own.
-func (p *partition) nextDeliveryLimit(open bool, expected int, now time.Time) int64 {
+// If the consumer follows a live stream, and p has had some of that, it covers records that
+// are yet to be sent, or each would wait for a commit of its own.
+func (p *partition) nextDeliveryLimit(open, live bool, expected int, now time.Time) int64 {
 	n := max(minDeliveryAhead, expected, min(p.deliveries.at(now)/rateParts, maxDeliveryAheadAtRate))
 	end := max(p.end, p.next)
 	switch {
-	case open && p.catchUps.at(now) >= liveCatchUps:
+	case open && live && p.catchUps.at(now) > 0:
 		return max(p.deliveryLimit, p.beyond(n))
 	case open:
 		return max(p.redeliveredBelow, min(max(p.deliveryLimit, p.beyond(n)), end))

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -31,24 +32,48 @@ func TestLendingFollowsTheCreditAndThePace(t *testing.T) {
 		for range c.delivered {
 			p.deliveries.count(now)
 		}
-		if got := p.nextDeliveryLimit(true, c.credit, now); got != c.want {
+		if got := p.nextDeliveryLimit(true, false, c.credit, now); got != c.want {
 			t.Errorf("%+v: delivery limit %d", c, got)
 		}
 	}
 }
 
 func TestOnlyALiveStreamIsLentBeyondItsEnd(t *testing.T) {
-	p, now := fetched(3, 3), time.Now()
-	for range liveCatchUps {
-		if deliveryLimit := p.nextDeliveryLimit(true, 1, now); deliveryLimit != 3 {
-			t.Fatalf("delivery limit %d", deliveryLimit)
+	const partitions = liveCatchUps + 1 // the last gets nothing
+	// The counters are read at the present time, so with this one they never age.
+	now := time.Now().Add(time.Hour)
+	all := make([]client.FetchResult, liveCatchUps)
+	for i := range all {
+		all[i] = client.FetchResult{TopicPartition: client.TopicPartition{Partition: int32(i)}, Records: make([]client.Record, 1), Next: 3, LastStable: 3}
+	}
+	for name, tc := range map[string]struct {
+		fetches [][]client.FetchResult
+		at      time.Time
+		lent    int // the first partitions
+	}{
+		"one partition":      {slices.Repeat([][]client.FetchResult{all[:1]}, liveCatchUps), now, 1},
+		"too few fetches":    {slices.Repeat([][]client.FetchResult{all[:1]}, liveCatchUps-1), now, 0},
+		"each in turn":       {slices.Collect(slices.Chunk(all, 1)), now, liveCatchUps},
+		"end of a backlog":   {[][]client.FetchResult{all}, now, 0},
+		"after it has ended": {slices.Collect(slices.Chunk(all, 1)), time.Now().Add(-2 * rateInterval), 0},
+	} {
+		c := new(Consumer)
+		for i := range partitions {
+			p := fetched(3, 3)
+			p.index, p.loaded = int32(i), true
+			c.owned = append(c.owned, p)
 		}
-		p.catchUps.count(now)
-	}
-	if p.deliveryLimit = p.nextDeliveryLimit(true, 1, now); p.deliveryLimit != minDeliveryAhead {
-		t.Errorf("delivery limit %d of a live stream", p.deliveryLimit)
-	}
-	if deliveryLimit := p.nextDeliveryLimit(true, 1, now.Add(2*rateInterval)); deliveryLimit != 3 {
-		t.Errorf("delivery limit %d after it has paused", deliveryLimit)
+		for _, results := range tc.fetches {
+			c.countCatchUpsLocked(results, c.owned, tc.at)
+		}
+		for p, got := range c.nextDeliveryLimitsLocked() {
+			want := int64(3)
+			if int(p.index) < tc.lent {
+				want = minDeliveryAhead
+			}
+			if got != want {
+				t.Errorf("%s: partition %d has the delivery limit %d, want %d", name, p.index, got, want)
+			}
+		}
 	}
 }

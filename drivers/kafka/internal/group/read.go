@@ -202,6 +202,7 @@ func (c *Consumer) fetchLocked(ctx context.Context, fetcher *client.Fetcher) (er
 	if err != nil {
 		return err
 	}
+	c.countCatchUpsLocked(fetched, asked, time.Now())
 	for _, f := range fetched {
 		switch p := asked[f.Partition]; {
 		case !c.ownsLocked(p):
@@ -209,9 +210,6 @@ func (c *Consumer) fetchLocked(ctx context.Context, fetcher *client.Fetcher) (er
 		case f.Change != nil:
 			c.followLeaderLocked(p, *f.Change)
 		case f.Err == nil:
-			if len(f.Records) > 0 && f.Next >= f.LastStable {
-				p.catchUps.count(time.Now())
-			}
 			p.add(f, c.cfg.wanted(p.acks)).period = c.noteFetchLocked(&f)
 			p.next = p.acks.undone(p.next) // there may be many behind one that is held
 			p.skip()
@@ -222,6 +220,21 @@ func (c *Consumer) fetchLocked(ctx context.Context, fetcher *client.Fetcher) (er
 		}
 	}
 	return nil
+}
+
+// countCatchUpsLocked counts a fetch once for the consumer, so that the end of a backlog in many
+// partitions is not taken for a live stream.
+func (c *Consumer) countCatchUpsLocked(fetched []client.FetchResult, asked []*partition, now time.Time) {
+	caughtUp := false
+	for _, f := range fetched {
+		if len(f.Records) > 0 && f.Next >= f.LastStable {
+			asked[f.Partition].catchUps.count(now)
+			caughtUp = true
+		}
+	}
+	if caughtUp {
+		c.catchUps.count(now)
+	}
 }
 
 // resetOffsetLocked goes on from the first record, after the offset has left the log.
