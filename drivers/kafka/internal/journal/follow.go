@@ -17,6 +17,10 @@ import (
 // one that shows another writer's record ends the pause.
 const followerPause = 10 * time.Millisecond
 
+// maxFollowerPauses is how many pauses may follow each other while the owner goes on writing.
+// Only a fetch tells of a new leader, and of where the log starts.
+const maxFollowerPauses = 10
+
 // follow fetches from where the machine stands, also if produce responses took it there, so
 // that the broker refuses the fetch if its log has lost what the machine has applied.
 func (j *Journal[C, R, M]) follow(f *client.Fetcher) error {
@@ -47,11 +51,24 @@ func (j *Journal[C, R, M]) follow(f *client.Fetcher) error {
 		}
 		checked.Offset, checked.Epoch = got.Next, got.Epoch
 		if alone && got.Next >= got.HighWatermark {
-			select {
-			case <-time.After(followerPause):
-			case <-j.wake:
-			case <-j.ctx.Done():
-			}
+			j.pauseFollower()
+		}
+	}
+}
+
+// pauseFollower returns once produce responses have stopped moving the machine.
+func (j *Journal[C, R, M]) pauseFollower() {
+	for range maxFollowerPauses {
+		before := j.next()
+		select {
+		case <-time.After(followerPause):
+		case <-j.wake:
+			return
+		case <-j.ctx.Done():
+			return
+		}
+		if j.next() == before {
+			return
 		}
 	}
 }
