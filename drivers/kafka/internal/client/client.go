@@ -37,15 +37,16 @@ type Config struct {
 	Warn func(error)
 }
 
-// idleLimit is how many unused sockets are kept for each broker.
-const idleLimit = 16
-
 // A Client is one connection to a cluster. It is safe for concurrent use.
 type Client struct {
 	cfg    Config
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	tasks  sync.WaitGroup
+
+	connected    time.Time
+	descriptions *coalescer[Topic]
+	topicIDs     *coalescer[topicIdentity]
 
 	warnOfThrottle, warnOfLogin func(error)
 
@@ -54,6 +55,8 @@ type Client struct {
 	mu           sync.Mutex // guards the fields below, and additions to tasks
 	sockets      map[*socket]struct{}
 	idle         map[string][]*socket
+	queues       map[string]*requestQueue
+	fetches      map[string]*brokerFetches
 	watched      []string // the brokers that are alive, longest watched first
 	watchers     int
 	brokers      map[int32]string
@@ -72,7 +75,10 @@ func Connect(ctx context.Context, addr string, cfg Config) (*Client, error) {
 	c := &Client{
 		cfg:          cfg,
 		sockets:      map[*socket]struct{}{},
+		connected:    time.Now(),
 		idle:         map[string][]*socket{},
+		queues:       map[string]*requestQueue{},
+		fetches:      map[string]*brokerFetches{},
 		leaders:      map[string][]int32{},
 		topics:       map[string]topicMetadata{},
 		coordinators: map[coordinatorKey]string{},
@@ -83,6 +89,7 @@ func Connect(ctx context.Context, addr string, cfg Config) (*Client, error) {
 		warnOfLogin:    LimitWarnings(cfg.Warn),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c.descriptions, c.topicIDs = newCoalescer(c, c.describeEach), newCoalescer(c, c.identify)
 	c.spawn(c.checkSockets)
 	s, err := c.open(ctx, addr)
 	var res metadata.Response
@@ -198,88 +205,36 @@ func (s *socket) handshake(ctx context.Context) error {
 	return err
 }
 
-// acquire gives a socket that nobody else uses.
-func (c *Client) acquire(ctx context.Context, addr string) (*socket, error) {
-	for {
-		if err := cmp.Or(c.Err(), ctx.Err()); err != nil {
-			return nil, err
-		}
-		s := c.takeIdle(addr)
-		if s == nil {
-			break
-		}
-		if s.usable() {
-			return s, nil
-		}
-		s.fail(errSocketClosed)
-	}
-	if err := c.recentLoginFailure(addr); err != nil {
-		return nil, err
-	}
-	limited, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	s, err := c.open(limited, addr)
-	switch {
-	case err == nil:
-	case c.Err() != nil || ctx.Err() != nil:
-		err = cmp.Or(c.Err(), ctx.Err())
-	case c.loginMayRecover(err):
-		err = c.noteLoginFailure(addr, err)
-	case limited.Err() != nil:
-		err = &socketError{addr, fmt.Errorf("not connected within %v", dialTimeout)}
-	}
-	return s, err
-}
-
-// takeIdle gives the socket that was used last, of those that are not muted.
-func (c *Client) takeIdle(addr string) *socket {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for i, s := range slices.Backward(c.idle[addr]) {
-		if !time.Now().Before(s.availableAt) {
-			c.idle[addr] = slices.Delete(c.idle[addr], i, i+1)
-			return s
-		}
-	}
-	return nil
-}
-
-func (c *Client) release(s *socket) {
-	available := time.Now().Add(s.mutedFor())
-	c.mu.Lock()
-	_, keep := c.sockets[s]
-	if keep = keep && len(c.idle[s.addr]) < idleLimit; keep {
-		s.availableAt, c.idle[s.addr] = available, append(c.idle[s.addr], s)
-	}
-	c.mu.Unlock()
-	if !keep {
-		s.fail(errSocketClosed)
-	}
-}
-
-func (c *Client) forget(s *socket) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.sockets, s)
-	c.idle[s.addr] = slices.DeleteFunc(c.idle[s.addr], func(idle *socket) bool { return idle == s })
-}
-
 // send starts a request, which asks the broker to hold it for up to wait, on a
 // socket of its own. An error means that nothing was written.
 func (c *Client) send(ctx context.Context, addr string, req protocol.Message, wait time.Duration, wake wakeup) (*call, error) {
 	if err := c.awaitThrottle(ctx, throttleKey{addr, req.ApiKey()}); err != nil {
 		return nil, err
 	}
+	k := &call{wait: wait, wake: wake}
+	if wait == 0 {
+		var err error
+		if k.leave, err = c.admit(ctx, addr); err != nil {
+			return nil, err
+		}
+	}
+	return c.startPooled(ctx, addr, req, k)
+}
+
+// startPooled writes req as the call k, on a socket from the pool.
+func (c *Client) startPooled(ctx context.Context, addr string, req protocol.Message, k *call) (*call, error) {
+	k.pooled = true
 	s, err := c.acquire(ctx, addr)
-	if err != nil {
-		return nil, err
-	}
-	k := &call{wait: wait, pooled: true, wake: wake}
-	if err := s.start(ctx, req, k); err != nil {
+	if err == nil {
+		if err = s.start(ctx, req, k); err == nil {
+			return k, nil
+		}
 		c.release(s)
-		return nil, err
 	}
-	return k, nil
+	if k.leave != nil {
+		k.leave(err)
+	}
+	return nil, err
 }
 
 // request makes one attempt at a request.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -85,11 +84,12 @@ type Fetcher struct {
 	compressedMax int32 // caps either while the batches decompress much; zero for no cap
 	quotaMax      int32 // caps a whole response since one was throttled; zero for no cap
 	throttled     bool  // in this call
+	idle          bool  // the last wait brought nothing
 	decompressed  int   // bytes, in this attempt
 	requested     int   // positions, in this attempt
 	wake          wakeup
 	pending       map[string]pendingFetch // by broker
-	ahead         pendingFetch            // has a call if the last attempt has read ahead
+	ahead         pendingFetch            // has positions if the last attempt has read ahead
 	rotation      int
 }
 
@@ -98,7 +98,23 @@ type pendingFetch struct {
 	addr string
 	wait time.Duration
 	from []Position
-	call *call
+
+	// One of these is set.
+	call   *call
+	shared *sharedFetch
+}
+
+// take returns the answer, or nil if there is none yet, and whether the request is still open.
+func (p pendingFetch) take(ctx context.Context) (a *fetchAnswer, open bool) {
+	if p.shared != nil {
+		return p.shared.take()
+	}
+	if !p.call.ended() {
+		return nil, true
+	}
+	var res fetchResponse
+	err := cmp.Or(p.call.await(ctx, &res), brokerError(res.code, ""))
+	return &fetchAnswer{res.partitions, p.call.frame, p.call.throttle > 0, err}, false
 }
 
 // NewFetcher does no I/O. A fetch brings about maxBytes for each partition
@@ -108,7 +124,8 @@ func (c *Client) NewFetcher(level Isolation, maxBytes int) *Fetcher {
 }
 
 // Fetch reads from the positions, waiting up to wait, or a heartbeat if that is less, for
-// something to read. Throttle times come on top.
+// something to read. Throttle times come on top, and a fetch that shares a request with
+// other fetchers may wait twice as long.
 //
 // With no wait it answers for every position, in order, as of now. With a wait
 // it returns when the first leader answers, for that leader's partitions in the
@@ -184,9 +201,38 @@ func (f *Fetcher) readAhead(ctx context.Context, p pendingFetch, response fetchP
 	if next <= at.Offset || next >= response.lastStable {
 		return
 	}
-	p.from = []Position{{at.TopicPartition, next, at.Epoch}}
-	p.call, _ = f.client.send(ctx, p.addr, f.request(p.wait, p.from), p.wait, f.wake) // the next call finds any trouble
-	f.ahead = p
+	f.ahead, _ = f.start(ctx, p.addr, p.wait, []Position{{at.TopicPartition, next, at.Epoch}}) // the next call finds any trouble
+}
+
+// start asks one broker: in a request of the fetcher's own if it may have one, or else in the shared polls.
+func (f *Fetcher) start(ctx context.Context, addr string, wait time.Duration, from []Position) (p pendingFetch, err error) {
+	c := f.client
+	p = pendingFetch{addr: addr, wait: wait, from: from}
+	// Only the first partition with records may exceed the limits, so they take turns.
+	f.rotation++
+	first := f.rotation % len(from)
+	from = slices.Concat(from[first:], from[:first])
+	maxBytes, partitionBytes := f.limits(len(from))
+	request := func() *fetch.Request {
+		req := newFetchRequest(f.level, wait, maxBytes)
+		for _, at := range from {
+			addPartition(req, at.Topic, at.request(partitionBytes))
+		}
+		return req
+	}
+	switch b := c.fetchesAt(addr); {
+	case wait == 0:
+		p.call, err = c.send(ctx, addr, request(), 0, f.wake)
+	case b.reserveOwn(f.idle):
+		p.call, err = c.startPooled(ctx, addr, request(), &call{wait: wait, wake: f.wake, leave: func(error) { b.releaseOwn() }})
+	default:
+		p.shared = &sharedFetch{level: f.level, from: from, wait: wait, maxBytes: maxBytes, partitionBytes: partitionBytes, wake: f.wake}
+		b.share(p.shared)
+	}
+	if err != nil {
+		return pendingFetch{}, err
+	}
+	return p, nil
 }
 
 // attempt adds to got what is final, and returns what may be worth another try.
@@ -215,26 +261,35 @@ func (f *Fetcher) attempt(ctx context.Context, wait time.Duration, from []Positi
 	if wait > 0 && len(got) > 0 {
 		return nil
 	}
-	if f.ahead.call != nil {
+	if f.ahead.from != nil {
+		f.pending[f.ahead.addr].shared.cancel()
 		f.pending[f.ahead.addr], f.ahead = f.ahead, pendingFetch{}
 	}
-	maps.DeleteFunc(f.pending, func(addr string, p pendingFetch) bool { return wait == 0 || !slices.Equal(p.from, led[addr]) })
+	for addr, p := range f.pending {
+		if wait == 0 || !slices.Equal(p.from, led[addr]) {
+			p.shared.cancel()
+			delete(f.pending, addr)
+		}
+	}
 	for addr, from := range led {
 		if _, open := f.pending[addr]; open {
 			continue
 		}
-		k, err := c.send(ctx, addr, f.request(wait, from), wait, f.wake)
+		p, err := f.start(ctx, addr, wait, from)
 		if err != nil {
 			failure = f.invalidateLeaders(from, err)
 			continue
 		}
-		f.pending[addr] = pendingFetch{addr, wait, from, k}
+		f.pending[addr] = p
 	}
 	for responded := false; len(f.pending) > 0; {
 		for addr, p := range f.pending {
-			if p.call.ended() {
+			answer, open := p.take(ctx)
+			if !open {
 				delete(f.pending, addr)
-				responded, failure = true, cmp.Or(f.collect(ctx, p, got), failure)
+			}
+			if answer != nil {
+				responded, failure = true, cmp.Or(f.collect(ctx, p, answer, got), failure)
 			}
 		}
 		if len(f.pending) == 0 || responded && wait > 0 {
@@ -256,48 +311,31 @@ func (f *Fetcher) invalidateLeaders(from []Position, err error) error {
 	return err
 }
 
-func (f *Fetcher) request(wait time.Duration, from []Position) *fetch.Request {
-	const noSession = -1
-	req := &fetch.Request{
-		ReplicaID: -1, MaxWaitTime: millis(wait), MinBytes: 1, MaxBytes: cmp.Or(f.quotaMax, max(maxFetchBytes, f.maxBytes)),
-		IsolationLevel: int8(f.level), SessionEpoch: noSession,
+// limits tells how many bytes to ask for, in all and from each of so many partitions.
+func (f *Fetcher) limits(partitions int) (whole, each int32) {
+	each = f.maxBytes
+	if partitions == 1 {
+		each = cmp.Or(f.alignedMax, each)
 	}
-	limit := f.maxBytes
-	if len(from) == 1 {
-		limit = cmp.Or(f.alignedMax, limit)
-	}
-	limit = min(limit, cmp.Or(f.compressedMax, limit))
-	// Only the first partition with records may exceed the limits, so they take turns.
-	f.rotation++
-	for i := range from {
-		p := from[(i+f.rotation)%len(from)]
-		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != p.Topic {
-			req.Topics = append(req.Topics, fetch.RequestTopic{Topic: p.Topic})
-		}
-		t := &req.Topics[len(req.Topics)-1]
-		t.Partitions = append(t.Partitions, fetch.RequestPartition{
-			Partition: p.Partition, CurrentLeaderEpoch: p.Epoch.Number(), FetchOffset: p.Offset, LogStartOffset: -1, PartitionMaxBytes: limit,
-		})
-	}
-	return req
+	return cmp.Or(f.quotaMax, max(maxFetchBytes, f.maxBytes)), min(each, cmp.Or(f.compressedMax, each))
 }
 
-func (f *Fetcher) collect(ctx context.Context, p pendingFetch, got map[TopicPartition]FetchResult) (failure error) {
-	var res fetchResponse
-	if err := cmp.Or(p.call.await(ctx, &res), brokerError(res.code, "")); err != nil {
-		return f.invalidateLeaders(p.from, err)
+func (f *Fetcher) collect(ctx context.Context, p pendingFetch, answer *fetchAnswer, got map[TopicPartition]FetchResult) (failure error) {
+	if answer.err != nil {
+		return f.invalidateLeaders(p.from, answer.err)
 	}
-	f.fitQuota(p.call.throttle > 0)
+	f.fitQuota(answer.throttled)
+	f.idle = p.wait > 0 && !answer.hasNews(p.from)
 	for i := range p.from {
 		at := p.from[(i+f.rotation)%len(p.from)] // the last may find no memory left to decompress in
-		response, ok := res.partitions[at.TopicPartition]
+		response, ok := answer.partitions[at.TopicPartition]
 		if !ok { // a throttled client gets an empty response
-			if failure = kafka.ThrottlingQuotaExceeded; p.call.throttle > 0 {
+			if failure = kafka.ThrottlingQuotaExceeded; answer.throttled {
 				failure = errThrottled
 			}
 			continue
 		}
-		frame := p.call.frame
+		frame := answer.frame
 		buf := &frame.decoded
 		if len(p.from) > 1 {
 			frame, buf = nil, new(recordBuffer)

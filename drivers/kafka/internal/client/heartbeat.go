@@ -17,8 +17,6 @@ import (
 const (
 	// maxIdle bounds the interval of heartbeats, as brokers and firewalls drop idle sockets.
 	maxIdle = time.Minute
-	// unusedLimit is how long a socket stays in the pool, and gets heartbeats, unused.
-	unusedLimit = 5 * time.Minute
 
 	// minResponseTimeout keeps a short heartbeat from cutting off a broker that is only
 	// busy, and slowUpload, in bytes a second, a large request that is still on its way.
@@ -51,12 +49,7 @@ func (c *Client) checkSockets() {
 		}
 		c.mu.Lock()
 		sockets := slices.Collect(maps.Keys(c.sockets))
-		var unused []*socket
-		for addr, idle := range c.idle {
-			if len(idle) > 0 && time.Since(idle[0].availableAt) > unusedLimit {
-				unused, c.idle[addr] = append(unused, idle[0]), idle[1:]
-			}
-		}
+		unused := c.shrinkPoolLocked()
 		c.mu.Unlock()
 		for _, s := range unused {
 			s.fail(errSocketClosed)

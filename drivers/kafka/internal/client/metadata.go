@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,8 +17,9 @@ import (
 )
 
 const (
-	// cacheLimit bounds the remembered topics and coordinators.
-	cacheLimit = 4096
+	// cacheLimit bounds the remembered topics and coordinators. A client that uses more
+	// than this keeps asking for them.
+	cacheLimit = 1 << 15
 	// propagationDelay is how long news of a topic may take to reach every broker. A
 	// broker that lags gives the same response as one that knows the topic to be missing.
 	propagationDelay = 500 * time.Millisecond
@@ -41,27 +43,39 @@ func (c *Client) Metadata(ctx context.Context, topics ...string) (found []Topic,
 }
 
 func (c *Client) describe(ctx context.Context, addr string, topics []string) ([]Topic, error) {
+	described, err := c.describeEach(ctx, addr, topics)
+	if err != nil {
+		return nil, err
+	}
+	found := make([]Topic, len(topics))
+	for i, name := range topics {
+		t, ok := described[name]
+		if !ok {
+			return nil, errIncomplete
+		}
+		if found[i] = t; Transient(t.Err) {
+			return nil, t.Err
+		}
+	}
+	return found, nil
+}
+
+// describeEach leaves even a transient error with its topic.
+func (c *Client) describeEach(ctx context.Context, addr string, topics []string) (map[string]Topic, error) {
 	var res metadata.Response
 	if err := c.request(ctx, addr, &metadata.Request{TopicNames: append([]string{}, topics...)}, &res, 0); err != nil {
 		return nil, err
 	}
 	c.updateMetadata(&res)
-	found := make([]Topic, len(topics))
-	for i, name := range topics {
-		at := slices.IndexFunc(res.Topics, func(t metadata.ResponseTopic) bool { return t.Name == name })
-		if at < 0 {
-			return nil, errIncomplete
+	found := make(map[string]Topic, len(res.Topics))
+	for _, said := range res.Topics {
+		t := Topic{Name: said.Name}
+		if err := brokerError(said.ErrorCode, ""); err == nil {
+			t.Partitions = len(said.Partitions)
+		} else if !errors.Is(err, kafka.UnknownTopicOrPartition) {
+			t.Err = wrapf(err, "topic %q", t.Name)
 		}
-		found[i].Name = name
-		switch err := brokerError(res.Topics[at].ErrorCode, ""); {
-		case err == nil:
-			found[i].Partitions = len(res.Topics[at].Partitions)
-		case errors.Is(err, kafka.UnknownTopicOrPartition):
-		case Transient(err):
-			return nil, err
-		default:
-			found[i].Err = wrapf(err, "topic %q", name)
-		}
+		found[t.Name] = t
 	}
 	return found, nil
 }
@@ -73,7 +87,7 @@ type topicMetadata struct {
 }
 
 // PartitionCount tells how many partitions a topic has, from memory if that is
-// younger than maxAge.
+// younger than maxAge. Concurrent calls share requests.
 func (c *Client) PartitionCount(ctx context.Context, topic string, maxAge time.Duration) (int, error) {
 	c.mu.Lock()
 	known, ok := c.topics[topic]
@@ -81,14 +95,15 @@ func (c *Client) PartitionCount(ctx context.Context, topic string, maxAge time.D
 	if ok && time.Since(known.seen) < maxAge {
 		return len(known.epochs), nil
 	}
-	found, err := c.Metadata(ctx, topic)
-	if err != nil {
-		return 0, err
-	}
-	if found[0].Err == nil && found[0].Partitions == 0 {
+	var found Topic
+	err := c.retry(ctx, func() (err error) {
+		found, err = c.descriptions.get(ctx, c.anyBroker(), topic)
+		return cmp.Or(err, found.Err)
+	})
+	if err == nil && found.Partitions == 0 {
 		return 0, missingTopicError(topic)
 	}
-	return found[0].Partitions, found[0].Err
+	return found.Partitions, err
 }
 
 // ListTopics names every topic that the client may describe.

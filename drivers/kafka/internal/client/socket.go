@@ -93,11 +93,12 @@ type call struct {
 	version   int16
 	id        uint32
 	started   time.Time
-	wait      time.Duration // how long the request asks the broker to hold it
-	timeout   time.Duration // the socket fails after so long a silence; zero for wait and the usual time
-	pooled    bool          // the socket goes back to the pool when the call ends
-	exclusive bool          // the caller holds the write lock
-	wake      wakeup        // notified after done is closed; may be nil
+	wait      time.Duration      // how long the request asks the broker to hold it
+	timeout   time.Duration      // the socket fails after so long a silence; zero for wait and the usual time
+	pooled    bool               // the socket goes back to the pool when the call ends
+	exclusive bool               // the caller holds the write lock
+	leave     func(unsent error) // gives up its place among the broker's requests; may be nil
+	wake      wakeup             // notified after done is closed; may be nil
 
 	done     chan struct{}
 	throttle time.Duration
@@ -121,6 +122,9 @@ func (s *socket) finish(k *call, frame *Frame, err error) {
 	k.frame, k.err = frame, err
 	if k.pooled {
 		s.client.release(s)
+	}
+	if k.leave != nil {
+		k.leave(nil)
 	}
 	close(k.done)
 	k.wake.notify()

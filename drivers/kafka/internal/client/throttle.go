@@ -14,8 +14,8 @@ import (
 // The silence is no sign of a dead peer, and another socket must not be used to evade it:
 //
 //   - A [Producer] waits for its own socket, but see [Producer.MaxThrottle].
-//   - A throttled fetch ends only with its throttle time. That holds up no other [Fetcher],
-//     whose small responses may well fit the quota.
+//   - A throttled fetch ends only with its throttle time. That holds up no [Fetcher] outside
+//     that request, whose small responses may well fit the quota.
 //   - A [TxnProducer] waits before it begins, as an open transaction holds up readers and may time out.
 //   - Any other request waits for the throttle time that the broker last gave to its kind.
 

@@ -272,12 +272,12 @@ func (c *Consumer) rewindLocked(p *partition, to int64, epoch client.Epoch) {
 }
 
 // watchTopic notices partitions that are added to the topic, and another topic in its
-// place. Kafka notifies clients of neither, so it polls.
+// place. Kafka notifies clients of neither, so it polls, in step with the other consumers.
 func (c *Consumer) watchTopic() error {
 	interval := min(metadataMaxAge, c.cfg.SessionTimeout)
 	for {
 		select {
-		case <-time.After(interval):
+		case <-time.After(c.cfg.Client.NextTick(interval)):
 		case <-c.ctx.Done():
 			return c.ctx.Err()
 		case <-c.cfg.Client.Done():

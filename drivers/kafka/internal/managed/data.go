@@ -67,7 +67,9 @@ func (l *Log) followData() error {
 // if that is nil, moves the tail. It returns where to go on.
 func (l *Log) read(ctx context.Context, f *client.Fetcher, from int64, only *view) (int64, error) {
 	got, err := l.fetch(ctx, f, from)
-	if err == nil {
+	if err == nil && got.Next == from {
+		err = l.checkPartitions(ctx, l.cfg.Lease) // nothing is delivered, and trimming checks for itself
+	} else if err == nil {
 		err = l.checkPartitions(ctx, partitionCountMaxAge)
 	}
 	if err != nil || got.Next == from {
