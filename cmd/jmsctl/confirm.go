@@ -11,7 +11,7 @@ import (
 	"github.com/polyjms/polyjms/jms"
 )
 
-// A confirmation is the --yes flag of a command that destroys messages.
+// A confirmation is the --yes flag of a command that can destroy messages.
 type confirmation struct{ yes bool }
 
 func (c *confirmation) register(cmd *cobra.Command) {

@@ -31,6 +31,7 @@ type moveCommand struct {
 	from, to jms.Destination
 	selector string
 	count    int
+	confirm  confirmation
 
 	moved  int
 	copies map[messageIdentity]int
@@ -51,6 +52,9 @@ func newMoveCommand() *cobra.Command {
 or --count is reached. Each keeps its id, headers, properties and body, and is
 removed only after the broker has stored it in TO. FROM must exist.
 
+A topic drops what no subscription takes. So if TO is a topic, it must exist, and
+move asks for confirmation.
+
 If TO refuses a message, move says why and stops with exit code 1. That message
 and the rest stay on FROM. To move messages between brokers, use bridge.
 To send dead letters back to where they failed, use replay.`,
@@ -62,6 +66,7 @@ To send dead letters back to where they failed, use replay.`,
 	}
 	cmd.Flags().StringVar(&m.selector, "selector", "", "move only messages that match this JMS `SELECTOR`")
 	cmd.Flags().IntVar(&m.count, "count", 0, "move at most `N` messages, and take no more from the broker")
+	m.confirm.register(cmd)
 	return cmd
 }
 
@@ -80,6 +85,8 @@ func (m *moveCommand) run(cmd *cobra.Command, args []string) error {
 	switch {
 	case m.from.IsTopic():
 		return usagef("FROM must be a queue; to move a topic's subscription, use bridge with --durable")
+	case m.to.IsPattern():
+		return usagef("TO must be one queue or topic, not a pattern")
 	case m.from == m.to:
 		return usagef("FROM and TO are both %s, so there is nowhere to move to", m.from)
 	case cmd.Flags().Changed("count"):
@@ -89,8 +96,14 @@ func (m *moveCommand) run(cmd *cobra.Command, args []string) error {
 		opts = append(opts, jms.WithPrefetch(0))
 	}
 
-	// Only the target's connection may create, and it comes second, so a mistake in FROM leaves nothing behind.
 	b = b.withoutClientID()
+	if m.to.IsTopic() {
+		if err := m.confirmTopic(cmd, b); err != nil {
+			return err
+		}
+	}
+
+	// Only the target's connection may create, and it comes second, so a mistake in FROM leaves nothing behind.
 	return withSession(cmd, b.withOption("create", "false"), jms.IndividualAck, func(in *jms.Session) error {
 		consumer, err := in.NewConsumer(cmd.Context(), m.from, opts...)
 		if errors.Is(err, driver.ErrMissingDestination) { // Its text blames an option that the user did not give.
@@ -107,6 +120,16 @@ func (m *moveCommand) run(cmd *cobra.Command, args []string) error {
 			return cmp.Or(err, printErr)
 		}, jms.WithSendMode(jms.SendSync))
 	}, jms.WithRedelivery(noDeliveryLimit))
+}
+
+// confirmTopic asks even if the topic has subscriptions, since their selectors may take nothing.
+func (m *moveCommand) confirmTopic(cmd *cobra.Command, b brokerArg) error {
+	if err := m.confirm.check(cmd); err != nil {
+		return fmt.Errorf("%s drops what no subscription takes: %w", m.to, err)
+	}
+	return withConn(cmd.Context(), newConsole(cmd.ErrOrStderr()), b, func(conn *jms.Conn) error {
+		return m.confirm.askAbout(cmd, conn, b, m.to, "A topic drops what no subscription takes. Move the messages there?")
+	})
 }
 
 func (m *moveCommand) move(ctx context.Context, consumer *jms.Consumer, producer *jms.Producer) error {

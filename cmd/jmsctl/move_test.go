@@ -93,3 +93,26 @@ func TestMoveEndsIfTheTargetIsTheSourceByAnotherName(t *testing.T) {
 	runWith(ctx, nil, new(strings.Builder), "move", p.url, queue.String(), queue.String()+"::"+queue.Name()).want(t, exitFailure, "seems to lead back")
 	p.wantLeft(queue.Name(), "a")
 }
+
+func TestMoveToATopicNeedsConfirmation(t *testing.T) {
+	p := newPeer(t)
+	p.put("q", "a")
+	jmsctl(t, "", "move", p.url, "queue:q", "topic:q").want(t, exitUsage, "--yes")
+	jmsctl(t, "", "move", p.url, "queue:q", "topic:q", "--yes").want(t, exitFailure, "topic:q does not exist")
+	p.wantLeft("q", "a")
+
+	onBrokers(t, func(t *testing.T, _ string, p *peer) {
+		from := p.own()
+		to := jms.Topic(from.Name() + "-topic")
+		subscriber, err := p.session.NewConsumer(t.Context(), to)
+		noError(t, err)
+		p.put(from.Name(), "a")
+		jmsctl(t, "", "move", p.url, from.String(), to.String(), "--yes").want(t, 0).wantOutput(t, "moved 1 message ")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		_, err = subscriber.Receive(ctx)
+		noError(t, err)
+		noError(t, subscriber.Close(ctx))
+		_ = p.conn.DeleteDestination(ctx, to) // Classic cannot.
+	})
+}
