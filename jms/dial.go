@@ -162,6 +162,10 @@ func readPEM(file string) ([]byte, error) {
 	return bytes.ReplaceAll(text, []byte("\uFEFF"), nil), err
 }
 
+// Host returns the first host of the URL, as "host" or "host:port", or "" for a connection from
+// [Connect]. It labels the broker or cluster, and does not change with the node in use.
+func (c *Conn) Host() string { return c.config.host }
+
 // Format implements [fmt.Formatter], so that no verb prints the credentials.
 func (c *Conn) Format(f fmt.State, _ rune) {
 	_, _ = fmt.Fprintf(f, "jms.Conn(%s)", c.options.Origin)

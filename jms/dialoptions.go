@@ -163,7 +163,7 @@ func WithInterceptor(i Interceptor) DialOption {
 }
 
 // WithInterceptorFunc is [WithInterceptor] for one that depends on the broker. For each
-// connection, f gets the first host of the URL, as "host" or "host:port", or "" from [Connect].
+// connection, f gets what [Conn.Host] will return.
 func WithInterceptorFunc(f func(host string) Interceptor) DialOption {
 	return DialOption{func(c *dialConfig) { c.interceptor = c.interceptor.around(f(c.host)) }}
 }

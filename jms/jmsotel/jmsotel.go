@@ -32,7 +32,7 @@
 // [Config.Observe] adds gauges for the depth and age of destinations.
 //
 // The attributes server.address and server.port name the first host of the URL. A
-// connection from [jms.Connect] has neither.
+// connection from [jms.Connect] has neither: tell several such brokers apart by [Config.System].
 package jmsotel
 
 import (
@@ -100,10 +100,11 @@ func (c Config) Extract(ctx context.Context, m *jms.Message) context.Context {
 // an instrumented connection does that itself, and so does jmssql's outbox in a process that
 // has called [Instrument]. Inject is for a process that only writes to the outbox.
 func (c Config) Inject(ctx context.Context, m *jms.Message) {
-	if trace.SpanContextFromContext(ctx).IsValid() {
+	p := c.propagator()
+	if _, has := m.Properties["tracestate"]; has && trace.SpanContextFromContext(ctx).IsValid() && slices.Contains(p.Fields(), "tracestate") {
 		delete(m.Properties, "tracestate") // which would otherwise outlive its traceparent
 	}
-	c.propagator().Inject(ctx, carrier{m})
+	p.Inject(ctx, carrier{m})
 }
 
 const scope = "github.com/polyjms/polyjms/jms/jmsotel"

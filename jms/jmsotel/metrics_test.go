@@ -2,8 +2,10 @@ package jmsotel_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,7 +18,9 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
 	"github.com/polyjms/polyjms/drivers/mem"
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/jms"
+	"github.com/polyjms/polyjms/jms/driver"
 	"github.com/polyjms/polyjms/jms/jmsotel"
 )
 
@@ -183,5 +187,69 @@ func TestTheGlobalPropagatorIsHonoured(t *testing.T) {
 	check(s.Send(baggage.ContextWithBaggage(ctx, must(baggage.Parse("tenant=a"))), jms.Queue("q"), &jms.Message{}))
 	if got := must(must(s.NewConsumer(ctx, jms.Queue("q"))).Receive(ctx)).Properties; len(got) != 1 || got["baggage"] != "tenant=a" {
 		t.Errorf("the message has the properties %v", got)
+	}
+}
+
+func TestGaugesTellBrokersApart(t *testing.T) {
+	r, ctx := newRig(), t.Context()
+	depths := map[string]int{rand.Text(): 1, rand.Text(): 2}
+	for host, depth := range depths {
+		conn := must(jms.Dial(ctx, "mem://"+host))
+		defer conn.Close(ctx)
+		for range depth {
+			check(must(conn.NewSession(ctx, jms.AutoAck)).Send(ctx, jms.Queue("q"), &jms.Message{}))
+		}
+		must(r.config.Observe(conn, jms.Queue("q")))
+	}
+	r.expect(t, 3, "polyjms.destination.depth", named("q"))
+	for host, depth := range depths {
+		r.expect(t, float64(depth), "polyjms.destination.depth", semconv.ServerAddress(host))
+	}
+}
+
+// A slowBroker takes a second for each destination's statistics, and never answers for the queue "stuck".
+type slowBroker struct{ driver.Connector }
+
+type slowConn struct{ driver.Conn }
+
+func (b slowBroker) Connect(ctx context.Context, o driver.Options) (driver.Conn, error) {
+	conn, err := b.Connector.Connect(ctx, o)
+	return slowConn{conn}, err
+}
+
+func (c slowConn) Stats(ctx context.Context, d driver.Destination) (driver.Stats, error) {
+	if d.Name == "stuck" {
+		<-ctx.Done()
+	}
+	if !ctxtime.Sleep(ctx, time.Second) {
+		return driver.Stats{}, ctx.Err()
+	}
+	return c.Conn.(driver.StatsReader).Stats(ctx, d)
+}
+
+func TestSlowDestinationsDoNotHideTheGaugesOfOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count = 60
+		r, ctx := newRig(), t.Context()
+		conn := must(jms.Connect(ctx, slowBroker{mem.New()}))
+		defer conn.Close(ctx)
+		s, queues := must(conn.NewSession(ctx, jms.AutoAck)), []jms.Destination{jms.Queue("stuck")}
+		for i := range count {
+			queues = append(queues, jms.Queue(strconv.Itoa(i)))
+			check(s.Send(ctx, queues[i+1], &jms.Message{}))
+		}
+		must(r.config.Observe(conn, queues...))
+		r.expect(t, count, "polyjms.destination.depth")
+	})
+}
+
+func TestAnotherPropagatorLeavesTraceStateAlone(t *testing.T) {
+	r := newRig()
+	ctx, span := r.config.TracerProvider.Tracer("test").Start(t.Context(), "forward")
+	defer span.End()
+	m := &jms.Message{Properties: map[string]any{"traceparent": "theirs", "tracestate": "a=b"}}
+	jmsotel.Config{Propagator: propagation.Baggage{}}.Inject(ctx, m)
+	if m.Properties["traceparent"] != "theirs" || m.Properties["tracestate"] != "a=b" {
+		t.Errorf("the message has the properties %v", m.Properties)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/polyjms/polyjms/jms"
 )
@@ -22,7 +23,7 @@ import (
 // Each collection calls [jms.Conn.Stats] for each destination, so one process of a service is
 // enough. The figures are upper bounds where those of Stats are. What the broker does not tell is
 // left out, and a failure goes to OpenTelemetry's error handler, so alert on an absent gauge too.
-// Unregister the result before closing conn.
+// A collection has 5 s for all destinations. Unregister the result before closing conn.
 func (c Config) Observe(conn *jms.Conn, destinations ...jms.Destination) (metric.Registration, error) {
 	meter := c.meter()
 	depth, err1 := meter.Int64ObservableGauge("polyjms.destination.depth",
@@ -32,14 +33,14 @@ func (c Config) Observe(conn *jms.Conn, destinations ...jms.Destination) (metric
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	g := gauges{conn, slices.Clone(destinations), c.system(), depth, age}
+	g := gauges{conn, slices.Clone(destinations), append(serverAttributes(conn.Host()), c.system()), depth, age}
 	return meter.RegisterCallback(g.collect, depth, age)
 }
 
 type gauges struct {
 	conn         *jms.Conn
 	destinations []jms.Destination
-	system       attribute.KeyValue
+	broker       []attribute.KeyValue
 	depth        metric.Int64ObservableGauge
 	age          metric.Float64ObservableGauge
 }
@@ -48,16 +49,30 @@ type gauges struct {
 // exporting the process's other metrics.
 const collectTimeout = 5 * time.Second
 
+// parallelStats is how many destinations are asked about at once. With fewer, slow ones use up the
+// time of those behind them. With more, a collection becomes a load on the broker.
+const parallelStats = 16
+
 // collect returns no error, since a reader then exports nothing at all.
 func (g gauges) collect(ctx context.Context, o metric.Observer) error {
 	ctx, cancel := context.WithTimeout(ctx, collectTimeout)
 	defer cancel()
-	for _, d := range g.destinations {
-		stats, err := g.conn.Stats(ctx, d)
-		if err != nil {
-			otel.Handle(err)
+	all, errs := make([]jms.Stats, len(g.destinations)), make([]error, len(g.destinations))
+	var group errgroup.Group
+	group.SetLimit(parallelStats)
+	for i, d := range g.destinations {
+		group.Go(func() error {
+			all[i], errs[i] = g.conn.Stats(ctx, d)
+			return nil
+		})
+	}
+	_ = group.Wait() // Each destination has its own error.
+	for i, d := range g.destinations {
+		if errs[i] != nil {
+			otel.Handle(errs[i])
 			continue
 		}
+		stats := all[i]
 		if !d.IsTopic() {
 			g.observe(o, stats, destinationAttributes(d, ""))
 		}
@@ -73,7 +88,7 @@ func (g gauges) collect(ctx context.Context, o metric.Observer) error {
 }
 
 func (g gauges) observe(o metric.Observer, stats jms.Stats, attrs []attribute.KeyValue) {
-	labels := metric.WithAttributes(append(attrs, g.system)...)
+	labels := metric.WithAttributes(append(attrs, g.broker...)...)
 	for state, n := range map[string]int{"ready": stats.Ready, "delayed": stats.Delayed, "in_flight": stats.InFlight} {
 		if n != jms.Unknown {
 			o.ObserveInt64(g.depth, int64(n), labels, metric.WithAttributes(attribute.String("polyjms.message.state", state)))
