@@ -61,3 +61,25 @@ func ExampleConn_Check() {
 	}
 	// Output: queue:orders It does not exist, and this connection does not create it. Create it, or correct the name.
 }
+
+func ExampleConn_ReplayEach() {
+	ctx := context.Background()
+	conn := must(jms.Connect(ctx, mem.New(), jms.WithEvents(func(jms.Event) {})))
+	defer conn.Close(ctx)
+	session := must(conn.NewSession(ctx, jms.IndividualAck))
+	check(session.Send(ctx, jms.Queue("orders"), &jms.Message{}))
+	check(must(must(session.NewConsumer(ctx, jms.Queue("orders"))).Receive(ctx)).Reject(ctx, errors.New("no such item")))
+	check(session.Send(ctx, jms.Queue("DLQ"), &jms.Message{})) // It names no origin, and so stays.
+
+	replayed, left := 0, 0
+	for letter, err := range conn.ReplayEach(ctx, jms.Queue("DLQ"), "") {
+		check(err)
+		if letter.Err == nil {
+			replayed++
+		} else {
+			left++
+		}
+	}
+	fmt.Println(replayed, "replayed,", left, "left")
+	// Output: 1 replayed, 1 left
+}

@@ -64,3 +64,18 @@ func ExampleJSON() {
 	})))
 	// Output: tea
 }
+
+func ExampleMessage_Release() {
+	ctx := context.Background()
+	conn := must(jms.Connect(ctx, mem.New(), jms.WithRedelivery(jms.RedeliveryPolicy{MaxDeliveries: 1})))
+	defer conn.Close(ctx)
+	session := must(conn.NewSession(ctx, jms.IndividualAck))
+	check(session.Send(ctx, jms.Queue("orders"), &jms.Message{Body: jms.Text("tea")}))
+	orders := must(session.NewConsumer(ctx, jms.Queue("orders")))
+
+	check(must(orders.Receive(ctx)).Release(ctx)) // Retry would dead-letter it, as one delivery is allowed.
+	m := must(orders.Receive(ctx))
+	fmt.Println(m.Body)
+	check(m.Ack(ctx))
+	// Output: tea
+}

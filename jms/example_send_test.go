@@ -112,3 +112,32 @@ func ExampleAs() {
 	// 12.5 <nil>
 	// true
 }
+
+func ExampleConn_Request() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute) // which bounds the wait for the reply
+	defer cancel()
+	conn := must(jms.Connect(ctx, mem.New()))
+	defer conn.Close(ctx)
+	session := must(conn.NewSession(ctx, jms.AutoAck))
+	check(must(session.NewConsumer(ctx, jms.Queue("stock"))).Listen(func(ctx context.Context, request *jms.Message) error {
+		return session.Reply(ctx, request, &jms.Message{Body: jms.Text("12 in stock")})
+	}))
+
+	fmt.Println(must(conn.Request(ctx, jms.Queue("stock"), &jms.Message{Body: jms.Text("tea")})).Body)
+	// Output: 12 in stock
+}
+
+func ExamplePrepareSend() {
+	ctx, orders := context.Background(), jms.Queue("orders")
+	order := &jms.Message{Body: jms.Text("tea")}
+	stored := must(jms.PrepareSend(orders, order, jms.Limits{}, jms.WithPriority(7))) // An outbox would save this.
+
+	conn := must(jms.Connect(ctx, mem.New()))
+	defer conn.Close(ctx)
+	session := must(conn.NewSession(ctx, jms.AutoAck))
+	check(session.Send(ctx, orders, jms.PreparedMessage(stored), jms.WithOriginalHeaders()))
+
+	m := must(must(session.NewConsumer(ctx, orders)).Receive(ctx))
+	fmt.Println(m.Body, m.Priority(), m.ID() == order.ID())
+	// Output: tea 7 true
+}
