@@ -15,5 +15,5 @@
 // Every queue, topic, client id and subscription of a run has a prefix that is
 // unique to it, and is removed afterwards, also when the run fails or is
 // interrupted. Faults touch only the run's own connections. The broker itself
-// is disturbed by nothing but [Backend.Restart].
+// is disturbed by nothing but [Backend.Restart] and [Backend.Refuse].
 package conformance

@@ -16,7 +16,8 @@ const (
 	// Unsupported means that the driver declares the behaviour unsupported, and
 	// did refuse it with jms.ErrNotSupported.
 	Unsupported Verdict = "unsupported"
-	// NotRun means that the run lacked a restart hook, or was interrupted.
+	// NotRun means that the run was interrupted, or that the case needs [Backend.Restart],
+	// [Backend.Refuse] or [Backend.NoCreate], which was not given.
 	NotRun Verdict = "not-run"
 	// Fail is everything else.
 	Fail Verdict = "fail"

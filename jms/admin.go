@@ -14,15 +14,17 @@ import (
 const Unknown = driver.Unknown
 
 type (
-	// Stats describes a queue, or a topic with its durable subscriptions: see [Conn.Stats].
+	// Stats is the result of [Conn.Stats]: the counts Ready, Delayed, InFlight and Consumers, the time
+	// of the Oldest ready message, and a topic's durable Subscriptions. [driver.Stats] describes the
+	// fields.
 	Stats = driver.Stats
 	// SubscriptionStats describes one durable subscription in [Stats].
 	SubscriptionStats = driver.SubscriptionStats
-	// Subscription identifies a subscription to a topic by its name, client id and kind.
+	// A Subscription identifies a subscription to a topic by its name, client id and kind.
 	Subscription = driver.Subscription
-	// Finding is the result of one check of [Conn.Check].
+	// A Finding is the result of one check of [Conn.Check]. [driver.Finding] describes the fields.
 	Finding = driver.Finding
-	// Severity tells how much a [Finding] matters.
+	// A Severity tells how much a [Finding] matters.
 	Severity = driver.Severity
 )
 

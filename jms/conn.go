@@ -120,7 +120,8 @@ type Info struct {
 	// Differences lists the behaviours that are weaker on this backend, or refused.
 	Differences []Difference
 
-	// Protocol is that of the [Metadata] of the broker's messages.
+	// Protocol names the wire protocol, such as [driver.ProtocolKafka], as the [Metadata] of the
+	// broker's messages does. It is empty if they have none.
 	Protocol string
 
 	// TopicPatterns is set if a [TopicPattern] can be subscribed to.

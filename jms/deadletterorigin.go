@@ -10,8 +10,9 @@ import (
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
-// A DeadLetter tells where a message on a dead-letter queue failed, and what replaying it
-// came to. Its text comes from the message, and so perhaps from other software.
+// A DeadLetter tells where a message on a dead-letter queue failed, and whether it can be replayed:
+// see [Conn.DeadLetters] and [Conn.ReplayEach]. Its text comes from the message, and so perhaps
+// from other software.
 type DeadLetter struct {
 	// ID is the message's id, which is empty if it came with none.
 	ID string

@@ -3,8 +3,8 @@ package jms
 import "context"
 
 // An Interceptor wraps the work of a connection, for tracing, metrics or
-// logging. Any field may be nil. Each function calls next at most once, before
-// it returns, with ctx or a context derived from it. See [WithInterceptor].
+// logging. Any field may be nil. A function that is given next calls it at most once, before it
+// returns, with ctx or a context derived from it. See [WithInterceptor].
 type Interceptor struct {
 	// Send wraps each send call, and may change m before calling next. For a
 	// send that does not wait, next does not either.
@@ -27,8 +27,8 @@ type Interceptor struct {
 	// back. It must not block or use the connection.
 	Sent func(to Destination, err error)
 
-	// Event is told of each event, before the callback of [WithEvents]. It is also told of those
-	// that are left out for a slow callback, later and with only their Kind and Destination.
+	// Event is told of each event, before the callback of [WithEvents]. If that callback is so slow
+	// that events are dropped, Event still gets those, later and with only their Kind and Destination.
 	Event func(Event)
 }
 

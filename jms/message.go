@@ -35,8 +35,8 @@ type Message struct {
 	// Type is a label for the application's own use.
 	Type string
 
-	// GroupID is JMSXGroupID, and the record key on Kafka. A property of that
-	// name arrives here.
+	// GroupID names the message's group. [Conn.Serve] and [WithGroupOrder] say when a group keeps its
+	// order. It is JMSXGroupID, and the record key on Kafka. A property of that name arrives here.
 	GroupID string
 
 	headers  messageHeaders
@@ -113,7 +113,8 @@ func (m DeliveryMode) String() string {
 const defaultPriority = 4
 
 // ID returns the identifier that the last send assigned, which begins with
-// "ID:". It is empty before a send, and if other software sent none.
+// "ID:". It is empty before a send, and if other software sent none. A Kafka record with no id gets
+// one from its topic, partition and offset.
 func (m *Message) ID() string { return m.headers.id }
 
 // Destination returns where the message was sent. Through a [TopicPattern] that is the

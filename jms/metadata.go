@@ -11,15 +11,15 @@ import (
 
 // Metadata describes a message as its broker held it: the content type and encoding, the
 // exchange and routing key, the partition and offset, the raw key and the raw headers.
-// Package encoding/json writes and reads it without loss.
+// Package encoding/json writes and reads it without loss. [driver.Metadata] describes the fields.
 type Metadata = driver.Metadata
 
 // A MetadataHeader is a raw header in [Metadata].
 type MetadataHeader = driver.Header
 
 // Metadata returns what the broker held of a received or browsed message, beyond its JMS
-// view. It is zero for any other message. Each call makes a copy, and neither changing
-// that nor changing m affects the next.
+// view. It is zero for any other message, unless [RestoreMetadata] has set it. Each call makes a
+// copy, and neither changing that nor changing m affects the next.
 func (m *Message) Metadata() Metadata {
 	if m.received == nil {
 		return Metadata{}

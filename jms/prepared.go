@@ -32,8 +32,9 @@ func PrepareSend(to Destination, m *Message, limits Limits, opts ...SendOption) 
 
 var errNilMessage = fmt.Errorf("%w: the message is nil", ErrFormat)
 
-// PreparedMessage returns a message that equals w, from [PrepareSend], when it is sent
-// [WithOriginalHeaders] and with what remains of its delay. It shares the bytes of w's body.
+// PreparedMessage turns a result of [PrepareSend] back into a message. To deliver what was
+// prepared, send it [WithOriginalHeaders], and [WithDelay] for what remains of its delay. It shares
+// the bytes of w's body.
 func PreparedMessage(w *driver.Message) *Message {
 	m := decode(new(Message), w, 0, true)
 	m.receivedProperties, m.received = w.Inherited, w.Received

@@ -13,8 +13,8 @@ type Producer struct {
 	closed   atomic.Bool
 }
 
-// NewProducer returns a producer for to. It creates a missing queue or topic,
-// and fails now if the broker cannot take the name.
+// NewProducer returns a producer for to. It creates a missing queue or topic, unless the URL has
+// create=false, and fails now if the broker cannot take the name.
 func (s *Session) NewProducer(ctx context.Context, to Destination, defaults ...SendOption) (*Producer, error) {
 	p := &Producer{session: s, to: to}
 	err := to.check()

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// RetryAfter marks a handler's error so that this message comes again after d, while others
-// go on. It counts as a failed delivery, so the last allowed one is dead-lettered instead,
-// unless err is also [Transient]. [Permanent] outranks it. RetryAfter(nil, d) is nil.
+// RetryAfter marks a handler's error so that this message is redelivered after d, while others go
+// on. It counts as a failed delivery, so the last allowed one is dead-lettered instead, unless err
+// is also [Transient]. [Permanent] outranks it. RetryAfter(nil, d) is nil.
 //
 // Under [Conn.Serve] the handler's sends are discarded, later messages of the same group wait,
 // and the broker keeps the delay and the count through a crash. For a listener in [AutoAck]

@@ -9,8 +9,8 @@ import (
 
 // A TxHandler processes one message in a transaction, which also holds whatever it sends on
 // s. Returning nil commits. An error or a panic rolls back, and the message is redelivered
-// as the [RedeliveryPolicy] says, unless the error is [Permanent]. Its context ends only
-// when [Conn.Close] runs out of time.
+// as the [RedeliveryPolicy] says, unless the error is marked by [Permanent], [Transient] or
+// [RetryAfter]. Its context ends only when [Conn.Close] runs out of time.
 //
 // The session lasts for this call, and gives [ErrClosed] afterwards. A [Producer] made from it
 // can be kept: given the context of a later call, it sends in that call's transaction. The
@@ -55,7 +55,8 @@ const defaultBatchSize = 100
 
 // WithBatch gives a handler of [Conn.ServeBatch] up to size messages. A worker that finds fewer
 // waits up to wait for more, unless they fill [Limits.PrefetchBytes]. The default is 100 with
-// no wait, so that batches grow with the load and a lone message is not delayed.
+// no wait, so that batches grow with the load and a lone message is not delayed. [Conn.Serve]
+// refuses this option.
 func WithBatch(size int, wait time.Duration) ServeOption { return batching{size, wait} }
 
 // Serve calls h for each message of from, in a transaction, until ctx ends. It
@@ -79,6 +80,9 @@ func WithBatch(size int, wait time.Duration) ServeOption { return batching{size,
 // that the backend cannot make with [ErrNotSupported]; the message stays on the broker. With
 // [WithCredentialsFunc] the former is retried too, as the next credentials may be accepted, and
 // Ping fails meanwhile.
+//
+// A message that keeps killing its process is dead-lettered too, where the broker lets Serve record
+// its attempts: see docs/failures.md.
 //
 // A handler's context has the values of ctx.
 func (c *Conn) Serve(ctx context.Context, from Destination, h TxHandler, opts ...ServeOption) error {

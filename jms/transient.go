@@ -8,7 +8,7 @@ import (
 )
 
 // Transient marks a handler's error as one that the message did not cause, such as an outage
-// of a database. The delivery does not count towards dead-lettering. The message comes again
+// of a database. The delivery does not count towards dead-lettering. The message is redelivered
 // without limit, after pauses that double from 100 ms to 10 s, and each failure raises an
 // [EventWarning]. With [RetryAfter], inside or outside, the pause is that one's. [Permanent]
 // outranks both. Transient(nil) is nil.

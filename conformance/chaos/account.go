@@ -25,7 +25,7 @@ type Account struct {
 	Grouped int `json:"grouped"`
 
 	// AutoAcknowledged counts the deliveries that were consumed in AutoAck mode, and
-	// AutoRepeated those of them that was redelivered, one at most for each lost connection.
+	// AutoRepeated those of them that were redelivered, one at most for each lost connection.
 	AutoAcknowledged int `json:"autoAcknowledged"`
 	AutoRepeated     int `json:"autoRepeated"`
 

@@ -8,10 +8,9 @@
 // single messages. It has priorities, selectors, delays and any number of
 // consumers.
 //
-// A Kafka topic that was already there is native, and so is one created with
-// [Config.Group] or [Config.CreateNative]. It keeps its partitions and its
-// settings, and is consumed by ordinary consumer groups. What those cannot do is
-// refused with ErrNotSupported.
+// A Kafka topic that was already there is native, and so is one created with [Config.Native],
+// [Config.CreateNative] or [Config.Group]. It keeps its partitions and its settings, and is
+// consumed by ordinary consumer groups. What those cannot do is refused with ErrNotSupported.
 //
 // On both, a record's value is the plain body and the JMS fields are record
 // headers, so programs that know nothing of this package can write and read.

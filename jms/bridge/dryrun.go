@@ -18,8 +18,8 @@ type Plan struct {
 	// Back marks the second direction of a two-way route: From is on the target.
 	Back bool
 
-	// Depth is the number of messages that wait, or -1 if a note says why they
-	// were not counted.
+	// Depth is the number of messages that wait, or [jms.Unknown] if a note says why they were not
+	// counted.
 	Depth int
 
 	// Notes are sentences on what the route would do to those messages, and on

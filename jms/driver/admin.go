@@ -158,10 +158,10 @@ func (t Target) Source() Source {
 
 // An OriginReader is a [Conn] whose broker records where it dead-lettered a message from.
 type OriginReader interface {
-	// DeadLetterOrigin reads that record from a delivered message, with no I/O. For a
-	// subscription, it sets as much of Subscription as the record tells, and Queue. Package
-	// jms takes the answer unless polyjms wrote the dead letter, which then stays if the two
-	// disagree. So leave out a record that is known to be older than the dead letter.
+	// DeadLetterOrigin reads the broker's record of the origin from a delivered message, with no I/O.
+	// For a subscription, it sets as much of Subscription as the record tells, and Queue. Package jms
+	// takes the answer unless polyjms wrote the dead letter, which then stays if the two disagree. So
+	// leave out a record that is known to be older than the dead letter.
 	DeadLetterOrigin(m *Message) (t Target, ok bool)
 }
 

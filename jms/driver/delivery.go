@@ -36,8 +36,9 @@ type Source struct {
 	// their sizes can jump. So a driver asks as it goes, and takes no more from the
 	// broker while the answer is zero or less, whatever its credit. After that answer
 	// [Consumer.Grant] is called, perhaps with 0, when there is room again.
-	// Room is positive whenever the application waits for a message and none is
-	// ready, unless dead letters or the deliveries that wait in Serve fill it. It never blocks and never calls the driver.
+	// Room is positive whenever the application waits for a message and none is ready, unless dead
+	// letters or the deliveries that wait in Serve fill it. It never blocks and never calls the
+	// driver.
 	Room func() int
 }
 

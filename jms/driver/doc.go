@@ -25,4 +25,11 @@
 // has ended matches [ErrConnectionLost]. A driver does not reconnect, and one
 // that cannot repair a session ends the whole connection: jms builds everything
 // again from the descriptions that it kept.
+//
+// # Optional interfaces
+//
+// Package jms finds further abilities by type assertion. A [Conn] may be a [Lister], [StatsReader],
+// [Purger], [Checker], [OriginReader] or [Reconnector], and a [Session] an [AttemptStore] or a
+// [Replayer]. Without its interface, listing, statistics, purging, checking or replay fails with
+// [ErrNotSupported].
 package driver

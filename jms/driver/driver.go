@@ -80,7 +80,9 @@ type Session interface {
 	// Resolve readies the session for sending to d, creating d if it is a
 	// missing queue or topic. It fails with [ErrInvalidDestination] for a name
 	// that the broker cannot take literally, and for a temporary destination
-	// that has ended. Send and Commit do this themselves where it was not done.
+	// that has ended. Send and Commit resolve a destination themselves where that was not done. A
+	// driver that is configured not to create fails with [ErrMissingDestination], in those calls and
+	// in Subscribe.
 	Resolve(ctx context.Context, d Destination) error
 
 	// Send starts sending m, outside any transaction, and does not wait for the
@@ -131,6 +133,7 @@ type Session interface {
 	// No acknowledgement takes effect unless every send is stored. A failure counts
 	// against b's deliveries only if it matches [ErrTooLarge], [ErrFormat] or
 	// [ErrInvalidDestination], so a full target or an outage must match none of them.
+	// [ErrMissingDestination] does not count.
 	Commit(ctx context.Context, b Batch) error
 
 	// Close ends the session, after its consumers have been closed. It returns
@@ -141,8 +144,8 @@ type Session interface {
 // A Consumer is the flow of messages from one source to one sink.
 type Consumer interface {
 	// Grant lets the driver deliver n more messages, however many are still
-	// unsettled; n is 0 only as [Source.Room] says. It does not block. A driver whose broker has no such credit
-	// takes as few messages beyond it as it can, and holds them back.
+	// unsettled; n is 0 only as [Source.Room] says. It does not block. A driver whose broker has no
+	// such credit takes as few messages beyond it as it can, and holds them back.
 	Grant(n int)
 
 	// Drain delivers the messages that the broker has for this consumer now, as

@@ -31,8 +31,8 @@ type Info struct {
 	// [Released]. Serve then holds no other message while it handles one that may crash it.
 	DeliveryLimit int
 
-	// MissesRedeliveries is set if a message that a consumer held when it crashed may come
-	// again with a Count of 1. Serve then also loads the [Attempts] of some first deliveries.
+	// MissesRedeliveries is set if a message that a consumer held when it crashed may be redelivered
+	// with a Count of 1. Serve then also loads the [Attempts] of some first deliveries.
 	MissesRedeliveries bool
 
 	// Window is the most messages that are worth fetching ahead for a consumer that

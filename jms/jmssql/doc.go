@@ -7,5 +7,6 @@
 // table, so the handler's database effects are committed once, however often the message is
 // delivered.
 //
-// The page docs/databases.md of the manual has the guarantees in full.
+// The page docs/databases.md of the manual has the guarantees in full, and examples/payments is a
+// whole service that uses both tables.
 package jmssql

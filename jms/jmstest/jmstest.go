@@ -12,7 +12,7 @@ import (
 
 // Received returns a copy of m as a first delivery from the queue "test", sent
 // now with the default mode and priority. Each edit then changes its headers.
-// The copy's Ack, Retry and Reject succeed and do nothing.
+// The copy's Ack, Retry, Release and Reject succeed and do nothing.
 func Received(m *jms.Message, edits ...func(*jms.Headers)) *jms.Message {
 	h := jms.Headers{
 		ID: "ID:" + rand.Text(), Destination: jms.Queue("test"), Priority: new(jms.Message).Priority(),
