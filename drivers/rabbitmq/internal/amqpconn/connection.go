@@ -90,6 +90,7 @@ func (c *Client) dial(ctx context.Context, r Role) (*Connection, error) {
 		err = explainHandshake(err, greeting, socketErr)
 	}
 	if err == nil {
+		conn.socket.limitSilence(conn.amqp.Config.Heartbeat * 3 / 2)
 		closes := conn.amqp.NotifyClose(make(chan *amqp.Error, 1))
 		blocks := conn.amqp.NotifyBlocked(make(chan amqp.Blocking, 1))
 		if !c.Go(func() { conn.watch(closes, blocks) }) {

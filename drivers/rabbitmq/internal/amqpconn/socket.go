@@ -25,6 +25,9 @@ type socket struct {
 	closed  chan struct{}
 	stopped chan struct{} // closed when the writer has returned
 
+	maxSilence    atomic.Int64 // a time.Duration: see [socket.limitSilence]
+	deadlineMoved time.Time    // only Read uses it
+
 	mu       sync.Mutex // guards the fields below
 	unsent   []byte
 	room     chan struct{} // closed when the writer takes unsent; nil if nobody waits
@@ -41,6 +44,11 @@ func newSocket(conn net.Conn) *socket {
 
 func (s *socket) Read(p []byte) (int, error) {
 	const greetingSize = 8
+	// Moving the deadline is dear, and a peer writes three times within it.
+	if d := time.Duration(s.maxSilence.Load()); d > 0 && time.Since(s.deadlineMoved) > d/100 {
+		s.deadlineMoved = time.Now()
+		_ = s.conn.SetReadDeadline(s.deadlineMoved.Add(d)) // this fails only if the read does
+	}
 	n, err := s.in.Read(p)
 	if err != nil {
 		s.fail(err)
@@ -54,8 +62,16 @@ func (s *socket) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// SetReadDeadline lets the client library watch for missed heartbeats.
-func (s *socket) SetReadDeadline(t time.Time) error { return s.conn.SetReadDeadline(t) }
+// limitSilence ends the socket when the peer has sent nothing for d, unless that is zero.
+//
+// The client library would do this if a socket had the method SetReadDeadline, but it
+// would wake another goroutine for it with every frame.
+func (s *socket) limitSilence(d time.Duration) {
+	if d > 0 {
+		s.maxSilence.Store(int64(d))
+		_ = s.conn.SetReadDeadline(time.Now().Add(d)) // for a Read that is under way
+	}
+}
 
 // Write buffers p, however much is unsent already: see [socket.awaitRoom].
 func (s *socket) Write(p []byte) (int, error) {

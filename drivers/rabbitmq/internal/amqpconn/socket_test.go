@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -66,4 +68,32 @@ func TestWaitHoldsBackWhileThePeerDoesNotRead(t *testing.T) {
 			t.Error("a write succeeded after that")
 		}
 	})
+}
+
+func TestOnlySilenceEndsARead(t *testing.T) {
+	const limit = 3 * time.Second
+	for name, pauses := range map[string][]time.Duration{
+		"from the start":   nil,
+		"after heartbeats": slices.Repeat([]time.Duration{limit * 9 / 10}, 10),
+		"after a flood":    slices.Repeat([]time.Duration{limit / 1000}, 2000),
+	} {
+		t.Run(name, func(t *testing.T) {
+			over(t, func(t *testing.T, s *socket, peer net.Conn) {
+				ended := make(chan error, 1)
+				go func() { _, err := io.Copy(io.Discard, s); ended <- err }()
+				synctest.Wait()
+				s.limitSilence(limit)
+				for _, pause := range pauses {
+					time.Sleep(pause)
+					if _, err := peer.Write([]byte{1}); err != nil {
+						t.Fatalf("the socket ended while its peer wrote: %v", <-ended)
+					}
+				}
+				last := time.Now()
+				if err, waited := <-ended, time.Since(last); !errors.Is(err, os.ErrDeadlineExceeded) || waited > limit || waited < limit*99/100 {
+					t.Errorf("after %v of silence: %v", waited, err)
+				}
+			})
+		})
+	}
 }
