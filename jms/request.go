@@ -118,7 +118,7 @@ func (r *requester) start(ctx context.Context, c *Conn) (err error) {
 		return nil
 	}
 	if r.queue.IsZero() {
-		if r.queue, err = c.newTemporary(ctx, false); err != nil {
+		if r.queue, err = c.newTemporary(ctx, replyQueue); err != nil {
 			return err
 		}
 	}

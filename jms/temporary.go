@@ -11,19 +11,35 @@ import (
 // connection closes. Anybody can send to it; only this connection can consume.
 // After a lost connection it is made again, empty.
 func (c *Conn) NewTemporaryQueue(ctx context.Context) (Destination, error) {
-	d, err := c.newTemporary(ctx, false)
+	d, err := c.newTemporary(ctx, temporaryQueue)
 	return d, opError("create temporary queue", err)
 }
 
 // NewTemporaryTopic is [Conn.NewTemporaryQueue] for a topic.
 func (c *Conn) NewTemporaryTopic(ctx context.Context) (Destination, error) {
-	d, err := c.newTemporary(ctx, true)
+	d, err := c.newTemporary(ctx, temporaryTopic)
 	return d, opError("create temporary topic", err)
 }
 
-func (c *Conn) newTemporary(ctx context.Context, topic bool) (d Destination, err error) {
+// A temporaryKind says what a temporary destination is for.
+type temporaryKind int
+
+const (
+	temporaryQueue temporaryKind = iota
+	temporaryTopic
+	replyQueue // of [Conn.Request]
+)
+
+func (k temporaryKind) create(ctx context.Context, conn driver.Conn, want driver.Destination) (driver.Destination, error) {
+	if creator, ok := conn.(driver.ReplyQueueCreator); ok && k == replyQueue {
+		return creator.CreateReplyQueue(ctx, want)
+	}
+	return conn.CreateTemporary(ctx, want)
+}
+
+func (c *Conn) newTemporary(ctx context.Context, kind temporaryKind) (d Destination, err error) {
 	err = c.withDriverConn(ctx, func(dc *driverConn) error {
-		made, err := dc.conn.CreateTemporary(ctx, driver.Destination{Name: c.newName("tmp."), Topic: topic, Temporary: true})
+		made, err := kind.create(ctx, dc.conn, driver.Destination{Name: c.newName("tmp."), Topic: kind == temporaryTopic, Temporary: true})
 		if err != nil {
 			return err
 		}
@@ -33,7 +49,7 @@ func (c *Conn) newTemporary(ctx context.Context, topic bool) (d Destination, err
 			return ErrConnectionLost
 		}
 		d = Destination{made}
-		c.temporaries.add(made, dc)
+		c.temporaries.add(made, kind, dc)
 		return nil
 	})
 	return d, err
@@ -81,7 +97,7 @@ func (c *Conn) restoreTemporary(dc *driverConn, t *temporary) {
 			if !c.temporaries.missing(t.destination.d, dc) {
 				return nil
 			}
-			made, err := dc.conn.CreateTemporary(ctx, t.destination.d)
+			made, err := t.kind.create(ctx, dc.conn, t.destination.d)
 			if err != nil {
 				return err
 			}

@@ -11,6 +11,7 @@ import (
 // A temporary is a temporary destination of this connection. It outlasts reconnections.
 type temporary struct {
 	destination Destination // as the application knows it
+	kind        temporaryKind
 	outage      outage
 
 	// The registry's mutex guards the rest.
@@ -24,13 +25,13 @@ type temporaryRegistry struct {
 	byName map[driver.Destination]*temporary
 }
 
-func (reg *temporaryRegistry) add(d driver.Destination, dc *driverConn) {
+func (reg *temporaryRegistry) add(d driver.Destination, kind temporaryKind, dc *driverConn) {
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
 	if reg.byName == nil {
 		reg.byName = map[driver.Destination]*temporary{}
 	}
-	reg.byName[d] = &temporary{destination: Destination{d}, brokerName: d, driverConn: dc}
+	reg.byName[d] = &temporary{destination: Destination{d}, kind: kind, brokerName: d, driverConn: dc}
 }
 
 func (reg *temporaryRegistry) remove(t *temporary) {

@@ -82,9 +82,19 @@ func (c *conn) Browse(ctx context.Context, src driver.Source) iter.Seq2[driver.D
 }
 
 func (c *conn) CreateTemporary(ctx context.Context, want driver.Destination) (driver.Destination, error) {
+	return c.createTemporary(ctx, want, true)
+}
+
+// CreateReplyQueue implements [driver.ReplyQueueCreator]. A queue with priorities is ten
+// queues to the broker, which costs it time with every message.
+func (c *conn) CreateReplyQueue(ctx context.Context, want driver.Destination) (driver.Destination, error) {
+	return c.createTemporary(ctx, want, false)
+}
+
+func (c *conn) createTemporary(ctx context.Context, want driver.Destination, priorities bool) (driver.Destination, error) {
 	want.Temporary = true
 	return amqpconn.Await(ctx, c.client,
-		func() (driver.Destination, error) { return c.topology.CreateTemporary(want) },
+		func() (driver.Destination, error) { return c.topology.CreateTemporary(want, priorities) },
 		c.topology.UndoTemporary)
 }
 

@@ -74,6 +74,14 @@ type Reconnector interface {
 	NextConnector() Connector
 }
 
+// A ReplyQueueCreator is a [Conn] that has a cheaper kind of temporary queue for the replies to
+// a connection's requests.
+type ReplyQueueCreator interface {
+	// CreateReplyQueue is [Conn.CreateTemporary] for a queue whose messages are taken as they
+	// arrive, so that it need not order them by priority.
+	CreateReplyQueue(ctx context.Context, want Destination) (Destination, error)
+}
+
 // A Session sends, consumes and settles. It is the scope of tags and of
 // message order.
 type Session interface {

@@ -39,8 +39,11 @@ func (t *Topology) ClaimClientID() error {
 // shows that the topic exists, and keeps its messages from being returned.
 //
 // It returns another name if the previous connection's queue remains on a dead node.
-func (t *Topology) CreateTemporary(d driver.Destination) (driver.Destination, error) {
+func (t *Topology) CreateTemporary(d driver.Destination, priorities bool) (driver.Destination, error) {
 	role, args := amqpconn.Committing, queueArgs(Classic)
+	if !priorities {
+		delete(args, argMaxPriority)
+	}
 	if d.Topic {
 		role, args = amqpconn.Consuming, sinkArgs()
 	}

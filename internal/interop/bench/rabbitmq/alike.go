@@ -82,7 +82,7 @@ func (in *inbox) echo(r *bench.Round) error {
 }
 
 func request(ch *amqp.Channel, r *bench.Round) error {
-	q, err := ch.QueueDeclare("", false, false, true, false, amqp.Table{"x-max-priority": int32(9)})
+	q, err := ch.QueueDeclare("", false, false, true, false, nil)
 	if err := errors.Join(err, ch.Confirm(false)); err != nil {
 		return err
 	}
