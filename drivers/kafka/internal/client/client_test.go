@@ -1,12 +1,14 @@
 package client_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -150,5 +152,56 @@ func TestCancelledFetchIsTakenUpAgain(t *testing.T) {
 	got, err := f.Fetch(ctx, time.Minute, client.Position{TopicPartition: p})
 	if check(t, err); len(got[0].Records) != 1 {
 		t.Fatalf("got %+v", got)
+	}
+}
+
+func TestReadingAheadInSeveralPartitionsKeepsRecordsWholeUntilAllAreFreed(t *testing.T) {
+	t.Parallel()
+	const rounds, size = 4, 300 << 10
+	ctx, partitions := kafkatest.Context(t), kafkatest.Topic(t, 3)
+	var network kafkatest.Network
+	c := kafkatest.Connect(t, client.Config{Dial: network.Dial})
+	value := func(partition int32, offset int64) []byte {
+		return bytes.Repeat([]byte{byte(partition), byte(offset)}, size/2)
+	}
+	producer, from := c.NewProducer(), make([]client.Position, len(partitions))
+	for i, p := range partitions {
+		from[i].TopicPartition = p
+		for offset := range int64(rounds) {
+			if _, err := producer.ProduceSync(ctx, p, client.Record{Value: value(p.Partition, offset)}); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	var requests atomic.Int64
+	network.Judge(func(key protocol.ApiKey) kafkatest.Fault {
+		if key == protocol.Fetch {
+			requests.Add(1)
+		}
+		return kafkatest.Pass
+	})
+	f := c.NewFetcher(client.ReadCommitted, size+1024)
+	f.ReadAhead = true
+	var kept []client.FetchResult
+	for round := range int64(rounds) {
+		got, err := f.Fetch(ctx, time.Minute, from...)
+		if err != nil || len(got) != len(from) {
+			t.Fatalf("%d results, and %v", len(got), err)
+		}
+		if n, want := requests.Load(), min(round+2, rounds); n != want {
+			t.Fatalf("%d requests after round %d, want %d", n, round, want)
+		}
+		for _, r := range append(got, kept...) {
+			if len(r.Records) != 1 || !bytes.Equal(r.Records[0].Value, value(r.Partition, r.Next-1)) {
+				t.Fatalf("in round %d, the record before offset %d of %v is damaged", round, r.Next, r.TopicPartition)
+			}
+		}
+		for i, r := range got {
+			if from[i].Offset = r.Next; i == 0 {
+				kept = append(kept, r)
+			} else {
+				r.Frame.Free()
+			}
+		}
 	}
 }

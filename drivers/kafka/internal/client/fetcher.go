@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"time"
 
@@ -38,7 +39,7 @@ type FetchResult struct {
 	TopicPartition
 	Records []Record // none is below the offset asked
 	Next    int64    // where to go on: past markers, aborted records and emptied batches
-	Frame   *Frame   // nil unless this partition's records are the only ones in it
+	Frame   *Frame   // may be nil, or hold the records of other results too
 
 	LogStart, LastStable, HighWatermark int64
 
@@ -61,7 +62,7 @@ func (f *FetchResult) Memory() int {
 		content += f.Records[i].sizeInBatch()
 		overhead += headerSize * len(f.Records[i].Headers)
 	}
-	if f.Frame != nil {
+	if f.Frame != nil && len(f.Frame.decoded) == 1 {
 		content = max(content, len(f.Frame.b))
 	}
 	return content + overhead
@@ -69,8 +70,9 @@ func (f *FetchResult) Memory() int {
 
 // A Fetcher reads partitions. Its calls must not overlap. It needs no closing.
 type Fetcher struct {
-	// ReadAhead makes a call that waits, for one position, ask for the records that follow
-	// before it decodes its own, so that the broker works while the caller does.
+	// ReadAhead makes a call that waits ask for the records that follow before it decodes its
+	// own, so that the broker works while the caller does. That is in vain unless the next call
+	// is for the same partitions.
 	ReadAhead bool
 	// MaxValue is the length above which a compressed value is not kept. It is 64 MiB at least.
 	MaxValue int
@@ -89,7 +91,7 @@ type Fetcher struct {
 	requested     int   // positions, in this attempt
 	wake          wakeup
 	pending       map[string]pendingFetch // by broker
-	ahead         pendingFetch            // has positions if the last attempt has read ahead
+	ahead         []pendingFetch          // what the last attempt has read ahead
 	rotation      int
 }
 
@@ -136,6 +138,11 @@ func (f *Fetcher) Fetch(ctx context.Context, wait time.Duration, from ...Positio
 	if len(from) == 0 {
 		// There is no partition to ask about, so no broker can do the waiting.
 		return nil, f.client.sleep(ctx, wait)
+	}
+	if wait > 0 {
+		// Whoever was given the last records goes first. What it writes in response, such as a claim
+		// or a reply, would otherwise wait behind this request, both here and at the broker.
+		runtime.Gosched()
 	}
 	wait = min(wait, f.client.heartbeatInterval())
 	f.throttled = false
@@ -195,13 +202,26 @@ func (f *Fetcher) alignToBatches(batches []byte) {
 }
 
 // readAhead starts the fetch that follows a response, if there is more to read.
-func (f *Fetcher) readAhead(ctx context.Context, p pendingFetch, response fetchPartition) {
-	at := p.from[0]
-	next := offsetAfter(response.batches)
-	if next <= at.Offset || next >= response.lastStable {
+func (f *Fetcher) readAhead(ctx context.Context, p pendingFetch, answer *fetchAnswer) {
+	if !f.ReadAhead || p.wait == 0 || f.quotaMax != 0 || len(p.from) > 1 && f.compressedMax != 0 { // some may not be decompressed
 		return
 	}
-	f.ahead, _ = f.start(ctx, p.addr, p.wait, []Position{{at.TopicPartition, next, at.Epoch}}) // the next call finds any trouble
+	from, more := slices.Clone(p.from), false
+	for i, at := range from {
+		response, ok := answer.partitions[at.TopicPartition]
+		if !ok || response.code != 0 {
+			return
+		}
+		if next := offsetAfter(response.batches); next > at.Offset {
+			from[i].Offset, more = next, more || next < response.lastStable
+		}
+	}
+	if !more {
+		return
+	}
+	if ahead, err := f.start(ctx, p.addr, p.wait, from); err == nil { // or else the next call finds the trouble
+		f.ahead = append(f.ahead, ahead)
+	}
 }
 
 // start asks one broker: in a request of the fetcher's own if it may have one, or else in the shared polls.
@@ -261,10 +281,11 @@ func (f *Fetcher) attempt(ctx context.Context, wait time.Duration, from []Positi
 	if wait > 0 && len(got) > 0 {
 		return nil
 	}
-	if f.ahead.from != nil {
-		f.pending[f.ahead.addr].shared.cancel()
-		f.pending[f.ahead.addr], f.ahead = f.ahead, pendingFetch{}
+	for _, p := range f.ahead {
+		f.pending[p.addr].shared.cancel()
+		f.pending[p.addr] = p
 	}
+	f.ahead = nil
 	for addr, p := range f.pending {
 		if wait == 0 || !slices.Equal(p.from, led[addr]) {
 			p.shared.cancel()
@@ -326,8 +347,13 @@ func (f *Fetcher) collect(ctx context.Context, p pendingFetch, answer *fetchAnsw
 	}
 	f.fitQuota(answer.throttled)
 	f.idle = p.wait > 0 && !answer.hasNews(p.from)
+	if len(p.from) == 1 {
+		f.alignToBatches(answer.partitions[p.from[0].TopicPartition].batches)
+	}
+	f.readAhead(ctx, p, answer)
 	for i := range p.from {
-		at := p.from[(i+f.rotation)%len(p.from)] // the last may find no memory left to decompress in
+		index := (i + f.rotation) % len(p.from) // the last may find no memory left to decompress in
+		at := p.from[index]
 		response, ok := answer.partitions[at.TopicPartition]
 		if !ok { // a throttled client gets an empty response
 			if failure = kafka.ThrottlingQuotaExceeded; answer.throttled {
@@ -335,19 +361,15 @@ func (f *Fetcher) collect(ctx context.Context, p pendingFetch, answer *fetchAnsw
 			}
 			continue
 		}
-		frame := answer.frame
-		buf := &frame.decoded
-		if len(p.from) > 1 {
-			frame, buf = nil, new(recordBuffer)
-		} else if f.alignToBatches(response.batches); f.ReadAhead && p.wait > 0 && f.quotaMax == 0 {
-			f.readAhead(ctx, p, response)
-		}
-		r, err := f.interpret(ctx, at, response, buf)
+		r, err := f.interpret(ctx, at, response, answer.frame.buffer(index, len(p.from)))
 		if err != nil {
 			failure = f.invalidateLeaders([]Position{at}, wrapf(err, "read %v", at.TopicPartition))
 			continue
 		}
-		r.Frame, r.Err = frame, wrapf(r.Err, "read %v", at.TopicPartition)
+		if r.Err = wrapf(r.Err, "read %v", at.TopicPartition); len(r.Records) > 0 {
+			r.Frame = answer.frame
+			r.Frame.users.Add(1)
+		}
 		got[at.TopicPartition] = r
 		f.Stuck.observe(&r)
 	}

@@ -1,6 +1,9 @@
 package client
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // largeFrame is the size from which a response's memory is worth using again.
 const largeFrame = 512 << 10
@@ -8,7 +11,8 @@ const largeFrame = 512 << 10
 // A Frame is the memory of a response and of its records, which point into it.
 type Frame struct {
 	b       []byte
-	decoded recordBuffer
+	decoded []recordBuffer // one for each partition that was asked for
+	users   atomic.Int32   // results that have not freed it
 }
 
 var frames = sync.Pool{New: func() any { return new(Frame) }}
@@ -25,13 +29,25 @@ func newFrame(size int) *Frame {
 	return f
 }
 
-// Free lets another response overwrite the records. It need not be called, and does
-// nothing to nil.
-func (f *Frame) Free() {
-	if f != nil && len(f.b) >= largeFrame {
-		f.decoded.empty()
-		frames.Put(f)
+// buffer gives the buffer for one of so many partitions.
+func (f *Frame) buffer(i, partitions int) *recordBuffer {
+	if len(f.decoded) != partitions {
+		f.decoded = make([]recordBuffer, partitions)
 	}
+	return &f.decoded[i]
+}
+
+// Free lets another response overwrite the records, once each result that has the frame has
+// called it. A result calls it once at most. It does nothing to nil.
+func (f *Frame) Free() {
+	if f == nil || len(f.b) < largeFrame || f.users.Add(-1) > 0 {
+		return
+	}
+	for i := range f.decoded {
+		f.decoded[i].empty()
+	}
+	f.users.Store(0) // it is -1 if no result had the frame
+	frames.Put(f)
 }
 
 // A recordBuffer is where records are decoded to. The zero value is empty.

@@ -73,7 +73,8 @@ type Consumer struct {
 	fetchPeriod  int // counts up every evictAfter bytes that are fetched
 	fetchedBytes int // in this period
 
-	catchUps rateCounter // fetches that brought the last records of a partition
+	catchUps   rateCounter // fetches that brought the last records of a partition
+	askedAllAt time.Time   // when the last fetch began, if that was from every partition
 
 	initial map[int32]client.Position // where partitions without a stored offset start
 

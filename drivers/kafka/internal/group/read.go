@@ -197,7 +197,7 @@ func (c *Consumer) verifyPredecessorsLocked(ctx context.Context, heads []*queued
 func (c *Consumer) fetchLocked(ctx context.Context, fetcher *client.Fetcher) (err error) {
 	from, asked := c.fetchQueuesLocked().empty(c.cfg.Destination.Name), slices.Clone(c.owned)
 	var fetched []client.FetchResult
-	fetcher.ReadAhead = len(c.fetchQueuesLocked().partitions()) == 1 // with more, which is next is not known yet
+	fetcher.ReadAhead = c.noteAskedLocked(len(from), time.Now())
 	c.unlockDuringLocked(func() { fetched, err = fetcher.Fetch(ctx, fetchMaxWait, from...) })
 	if err != nil {
 		return err
@@ -220,6 +220,18 @@ func (c *Consumer) fetchLocked(ctx context.Context, fetcher *client.Fetcher) (er
 		}
 	}
 	return nil
+}
+
+// noteAskedLocked notes a fetch from so many partitions, and reports whether to read ahead. With
+// several, the next fetch is known only while they run out together. It also takes several times
+// the memory, which only a fast consumer is worth.
+func (c *Consumer) noteAskedLocked(partitions int, now time.Time) (readAhead bool) {
+	last := c.askedAllAt
+	if c.askedAllAt = now; partitions < len(c.fetchQueuesLocked().partitions()) {
+		c.askedAllAt = time.Time{}
+		return false
+	}
+	return partitions == 1 || now.Sub(last) < rateInterval
 }
 
 // countCatchUpsLocked counts a fetch once for the consumer, so that the end of a backlog in many
