@@ -27,6 +27,7 @@ func TestTheAPICheckAllowsOnlyTheBreaksThatTheChangelogNames(t *testing.T) {
 		"named, but not in a baseline": {breaks, "## Next\n" + both, "check", false},
 		"one of two named":             {breaks, "## Next\n### Breaking changes\n- `jms.Conn.Ping` is gone.\n", "write", false},
 		"named under another heading":  {breaks, "## Next\n### Breaking changes\n### Added\n- `jms.Conn.Ping`, `old`\n", "write", false},
+		"named under a subheading":     {breaks, "## Next\n### Breaking changes\n#### Kafka\n- `jms.Conn.Ping`, `old`\n", "write", true},
 		"named in an earlier release":  {breaks, "## Next\n## Earlier\n" + both, "write", false},
 	} {
 		t.Run(name, func(t *testing.T) {
