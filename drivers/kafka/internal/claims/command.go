@@ -28,6 +28,11 @@ const (
 	// Attempt records Attempts for the message at offset At, if the writer holds it. It has
 	// no bearing on who holds what, so it needs no new version: earlier releases ignore it.
 	Attempt Op = "attempt"
+	// Share makes the writer a member of the [SharedIndex] named Index, and adds Segment to that if
+	// it was read in the present Epoch. Earlier releases ignore it, like Unshare.
+	Share Op = "share"
+	// Unshare takes the writer out of Index, which ends with its last member.
+	Unshare Op = "unshare"
 )
 
 // The operations on the whole destination.
@@ -68,11 +73,14 @@ type Command struct {
 	Overtake  bool    `json:"overtake,omitempty"`
 	At        int64   `json:"at,omitempty"`
 	Reset     bool    `json:"reset,omitempty"`
-	TopicID   string  `json:"topicId,omitempty"` // of a Claim or a Skip, the topic that its offsets belong to
-	Epoch     int32   `json:"epoch,omitempty"`   // see [Epoch]; of an Open or a Skip, that in which its offsets hold
+	TopicID   string  `json:"topicId,omitempty"` // of a Claim, a Skip or a Share, the topic that its offsets belong to
+	Epoch     int32   `json:"epoch,omitempty"`   // see [Epoch]; of an Open, a Skip or a Share, that in which its offsets hold
 	From      int32   `json:"from,omitempty"`
 
 	Attempts Attempts `json:"attempts,omitzero"`
+
+	Index   string   `json:"index,omitempty"` // stands for a selector; empty for none
+	Segment *Segment `json:"segment,omitempty"`
 }
 
 // Attempts is what an application's handlers have recorded about a message.

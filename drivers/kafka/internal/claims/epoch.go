@@ -19,6 +19,11 @@ func (s *State) changeEpoch(c Command) (ok bool) {
 		return false
 	}
 	s.Epoch = Epoch{Present: c.Epoch}
+	for _, g := range s.Groups {
+		for _, x := range g.Indexes {
+			x.Segments = nil
+		}
+	}
 	if c.From != 0 {
 		s.Epoch = Epoch{Present: c.Epoch, Previous: c.From, Kept: c.At, Truncated: s.forgetFrom(c.At)}
 	}

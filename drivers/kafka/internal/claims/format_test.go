@@ -114,6 +114,8 @@ func FuzzLog(f *testing.F) {
 	f.Add([]byte(`{"next":21,"owners":{},"state":{"groups":{"":null,"S":{"done":[[9,3],[4,8],[0,5]],"held":null}},"pins":null}}`),
 		[]byte(`{"v":1,"by":"a","do":{"op":"claim","group":"S","offsets":[-1,9223372036854775807],"want":9}}`))
 	f.Add([]byte(`{"next":21,"owners":{},"state":null}`), []byte(`{"v":1,"by":"a","do":{"op":"skip","spans":[[5,-5]]}}`))
+	f.Add([]byte(`{"next":21,"owners":{},"state":{"topicId":"t","groups":{"":{"indexes":{"x":null,"":{"members":["a"],"segments":[{"span":[0,9],"runs":"AQQ="}]}}}}}}`),
+		[]byte(`{"v":1,"by":"b","do":{"op":"share","topicId":"t","segment":{"span":[9,10],"runs":"AQQ="}}}`))
 	fuzz.Run(f, func(t *testing.T, snapshot, log []byte) {
 		s, err := replica.Restore[claims.Command, claims.Result](claims.New(), replica.Snapshot{At: 21, Data: snapshot})
 		if err != nil {

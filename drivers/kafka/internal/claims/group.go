@@ -19,6 +19,8 @@ type Group struct {
 	Keys         map[int64]KeyedClaim   `json:"keys,omitempty"`
 	Attempts     map[int64]Attempts     `json:"attempts,omitempty"`
 
+	Indexes map[string]*SharedIndex `json:"indexes,omitempty"`
+
 	keyHolders map[Key]keyHolder
 	keyReturns int
 }
@@ -39,6 +41,7 @@ func (g *Group) normalize() {
 	g.Held, g.Locked, g.Redeliveries = orEmpty(g.Held), orEmpty(g.Locked), orEmpty(g.Redeliveries)
 	g.Attempts = orEmpty(g.Attempts)
 	g.rebuildKeys()
+	g.normalizeIndexes()
 }
 
 func orEmpty[M ~map[K]V, K comparable, V any](m M) M {
@@ -101,6 +104,9 @@ func (g *Group) grant(to Claimant, c Command) (granted []Grant) {
 
 func (g *Group) claim(by replica.Owner, c Command) []Grant {
 	granted := g.grant(Claimant{by, c.View}, c)
+	for _, x := range g.Indexes { // also while nobody adds to them
+		x.Segments.prune(g.Done)
+	}
 	waiter := Waiter{by, c.WaitQueue}
 	if c.Overtake {
 		ahead := true
@@ -200,6 +206,9 @@ func (g *Group) evict(o replica.Owner) {
 		}
 	}
 	g.Waiters = slices.DeleteFunc(g.Waiters, func(w Waiter) bool { return w.Owner == o })
+	for index := range g.Indexes {
+		g.unshare(index, o)
+	}
 	if g.Served == o {
 		g.Served = ""
 	}

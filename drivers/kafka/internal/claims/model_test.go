@@ -110,6 +110,7 @@ func newWorld(t *rapid.T) *world {
 	for range 3 {
 		w.actors = append(w.actors, w.newActor())
 	}
+	w.do(t, w.actors[0], claims.Command{Op: claims.Bind, TopicID: "id"}, replica.NoTxn)
 	w.do(t, w.actors[0], claims.Command{Op: claims.Open}, replica.NoTxn)
 	return w
 }
@@ -336,6 +337,13 @@ func (w *world) actions() map[string]func(*rapid.T) {
 			}
 			w.do(t, a, claims.Command{Op: claims.Attempt, At: m.span.Last(), Attempts: attempts}, replica.NoTxn)
 		},
+		"share": func(t *rapid.T) { // whatever it says, it changes nothing else
+			from := rapid.Int64Range(0, 80).Draw(t, "from")
+			b := claims.NewSegmentBuilder(from)
+			segment := b.Finish(from + rapid.Int64Range(1, 20).Draw(t, "offsets"))[0]
+			op := rapid.SampledFrom([]claims.Op{claims.Share, claims.Share, claims.Unshare}).Draw(t, "op")
+			w.do(t, w.anActor(t), claims.Command{Op: op, TopicID: "id", Segment: &segment}, replica.NoTxn)
+		},
 		"trim": func(t *rapid.T) {
 			w.do(t, w.anActor(t), claims.Command{Op: claims.Trim, At: rapid.Int64Range(0, 80).Draw(t, "to")}, replica.NoTxn)
 		},
@@ -399,7 +407,7 @@ func (w *world) drain(t *rapid.T) {
 		}
 	}
 	g, end := w.machine.Groups[""], w.messages[len(w.messages)-1].span[1]
-	if !slices.Equal(g.Done, claims.OffsetSet{{0, end}}) || len(g.Held)+len(g.Locked)+len(g.Redeliveries)+len(g.Keys)+len(g.Attempts)+len(w.machine.Txns) > 0 {
+	if !slices.Equal(g.Done, claims.OffsetSet{{0, end}}) || len(g.Held)+len(g.Locked)+len(g.Redeliveries)+len(g.Keys)+len(g.Attempts)+len(g.Indexes)+len(w.machine.Txns) > 0 {
 		t.Fatalf("with nothing pending the state is still %+v", *g)
 	}
 }

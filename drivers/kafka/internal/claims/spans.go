@@ -24,6 +24,8 @@ type OffsetSet []Span
 // Has reports whether offset is in the set.
 func (s OffsetSet) Has(offset int64) bool { return s.Gap(offset) != offset }
 
+func (s OffsetSet) contains(span Span) bool { return s.Gap(span[0]) >= span[1] }
+
 // Gap returns the first offset at or after from that is not in the set.
 func (s OffsetSet) Gap(from int64) int64 {
 	if from >= s.End() {

@@ -115,6 +115,10 @@ func (s *State) applyTo(g *Group, by replica.Owner, c Command, producer int64) R
 		return Result{OK: true, Granted: g.claim(by, c)}
 	case Unwait:
 		g.unwait(Waiter{by, c.WaitQueue})
+	case Share:
+		return Result{OK: s.share(g, by, c)}
+	case Unshare:
+		g.unshare(c.Index, by)
 	case Skip:
 		return Result{OK: true, Skipped: g.skip(c.Spans)}
 	case Attempt:
