@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,10 @@ const (
 	// both what a newcomer reads and what snapshots add to the log.
 	snapshotRecords = 128
 	snapshotBytes   = 128 << 10
+
+	// From manyOwners on, a snapshot costs its readers more than it saves a newcomer. It must then be
+	// far outweighed, by a measure that differs between the owners, or all would write it at once.
+	manyOwners = 5
 
 	// searchDistance is how many offsets before the end the search for a snapshot
 	// starts.
@@ -75,6 +80,9 @@ func (j *Journal[C, R, M]) snapshotIfDueLocked() {
 	h := &j.history
 	many := float64(h.records) >= snapshotRecords*j.jitter && h.bytes >= 2*h.size
 	long := float64(h.bytes) >= snapshotBytes*j.jitter && h.bytes >= 8*h.size
+	if len(j.state.Owners) >= manyOwners && float64(h.bytes) < 8*float64(h.size)*math.Pow(j.jitter, 3) {
+		return
+	}
 	if !many && !long {
 		return
 	}
