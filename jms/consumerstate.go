@@ -146,7 +146,7 @@ func (cs *consumerState) subscribeLocked(ctx context.Context, ds *driverSession)
 		return fmt.Errorf("%w: the driver for %s cannot keep a group with one consumer (leave out jms.WithGroupOrder, and run one Serve)", ErrNotSupported, ds.info.Product)
 	}
 	dcons := &driverConsumer{owner: cs, session: ds, openedAt: time.Now()}
-	src.Room = dcons.room
+	src.Room, src.Adaptive = dcons.room, cs.window.prefetch == adaptivePrefetch
 	s.mu.Unlock()
 	src.Destination = s.conn.temporaries.brokerName(src.Destination)
 	dcons.src = src

@@ -16,8 +16,10 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/client"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/client/kafkatest"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
 	"github.com/polyjms/polyjms/internal/test/brokertest"
 	"github.com/polyjms/polyjms/internal/test/drivertest"
 	"github.com/polyjms/polyjms/jms"
@@ -160,6 +162,28 @@ func TestMessagesAfterATruncationArrive(t *testing.T) {
 		}
 	}
 
+	// The shared index says that the offsets to be lost hold nothing for this selector.
+	indexed, selector := jms.Queue(kafkatest.Name()), jms.WithSelector("JMSPriority = 4")
+	names = append(names, indexed.Name(), indexed.Name()+".jms-queue")
+	var peers []*jms.Consumer
+	for _, texts := range [][]string{{"a", "b"}, {"c", "d", "e"}} {
+		s := r.Session(r.Dial(network.dialer(true), jms.WithHeartbeat(time.Minute)), jms.ClientAck)
+		peers = append(peers, r.consumer(s, indexed, selector))
+		r.Put(s, indexed, texts...)
+		r.Check(r.Want(peers[len(peers)-1], texts...).Ack(r.Ctx))
+	}
+	for s := r.Session(r.Dial(network.dialer(false)), jms.AutoAck); r.offset(indexed.Name(), client.HighWatermark) < 10; {
+		r.Check(s.Send(r.Ctx, indexed, &jms.Message{}, jms.WithPriority(1)))
+	}
+	r.Eventually("the index is shared", func() bool {
+		state, err := journal.Read[claims.Command, claims.Result](r.Ctx, r.wire, indexed.Name()+".jms-queue", claims.New, func(*claims.State) bool { return false })
+		r.Check(err)
+		for _, x := range state.Groups[""].Indexes {
+			return x.Segments.Covers(claims.Span{5, 10}, nil)
+		}
+		return false
+	})
+
 	claimed, claimEvents := jms.Queue(kafkatest.Name()), drivertest.NewEvents()
 	state := claimed.Name() + ".jms-queue"
 	names = append(names, claimed.Name(), state)
@@ -185,6 +209,7 @@ func TestMessagesAfterATruncationArrive(t *testing.T) {
 		defer func() { r.Check(brokertest.Start(context.Background(), "kafka")) }()
 		r.Check(err)
 		r.cutLog(dir, state, beforeAck)
+		r.cutLog(dir, indexed.Name(), 5)
 		for _, s := range scenarios {
 			if s.cut {
 				r.cutLog(dir, s.from.Name(), 5)
@@ -199,6 +224,7 @@ func TestMessagesAfterATruncationArrive(t *testing.T) {
 			t.Fatalf("%s: the log ends at offset %d, so it was not cut", s.name, end)
 		}
 	}
+	r.Put(sender, indexed, numbered("new", 8)...)
 	for r.offset(state, client.HighWatermark) < beforeAck+3 {
 		r.produce(state, client.Record{Value: []byte(`{"v":1,"by":"peer"}`)})
 	}
@@ -208,6 +234,12 @@ func TestMessagesAfterATruncationArrive(t *testing.T) {
 		r := &rig{Rig: drivertest.New(t, r.URL, time.Minute)}
 		r.awaitWarning(claimEvents, state, "truncated")
 		r.Want(claimConsumer, "acknowledged")
+	})
+
+	t.Run("shared index", func(t *testing.T) {
+		r := &rig{Rig: drivertest.New(t, r.URL, time.Minute)}
+		r.Check(r.Want(r.consumer(r.Session(r.Dial(), jms.ClientAck), indexed, selector), "new0", "new1").Ack(r.Ctx))
+		r.Want(peers[1], numbered("new", 8)[2:]...)
 	})
 
 	for _, s := range scenarios {

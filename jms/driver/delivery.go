@@ -31,6 +31,10 @@ type Source struct {
 	// taken from the broker meanwhile.
 	Window int
 
+	// Adaptive says that the credit follows the application's speed, and is about a moment's
+	// work. A driver may then meet it in full while other consumers wait.
+	Adaptive bool
+
 	// Room returns how many more bytes, by [Message.Size], the consumer may fetch
 	// ahead; it is nil if there is no such bound. Credit is counted in messages, and
 	// their sizes can jump. So a driver asks as it goes, and takes no more from the

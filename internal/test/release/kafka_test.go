@@ -21,10 +21,11 @@ func shareKafkaQueues(t *testing.T, program string) {
 	for name, c := range map[string]struct {
 		destinations, group string
 		attempts            driver.Attempts
-		refused             bool
+		shared, refused     bool
 	}{
 		"managed":               {destinations: "auto"},
 		"managed with attempts": {destinations: "auto", attempts: driver.Attempts{Count: 1}},
+		"managed with an index": {destinations: "auto", shared: true},
 		"managed with groups":   {destinations: "auto", group: "a", refused: true},
 		"native with groups":    {destinations: "native", group: "a"},
 		"native with attempts":  {destinations: "native", attempts: driver.Attempts{Count: 1}},
@@ -33,6 +34,12 @@ func shareKafkaQueues(t *testing.T, program string) {
 			r := drivertest.New(t, drivertest.With(brokertest.URL(t, "kafka"), "destinations="+c.destinations), 3*time.Minute)
 			prefix, conn := "release"+rand.Text()[:8]+"-", r.Dial()
 			q, s := jms.Queue(prefix+"shared"), r.Session(conn, jms.AutoAck)
+			var peers []*jms.Consumer
+			for c.shared && len(peers) < 2 { // The second sees that it is not alone.
+				peers = append(peers, r.Consumer(r.Session(r.Dial(), jms.AutoAck), q, jms.WithPrefetch(0)))
+				r.Put(s, q, "earlier")
+				r.Want(peers[len(peers)-1], "earlier")
+			}
 			r.Check(s.Send(r.Ctx, q, &jms.Message{GroupID: c.group, Body: jms.Text("kept")}))
 			attemptAndRelease(r, q, c.attempts)
 
@@ -46,6 +53,10 @@ func shareKafkaQueues(t *testing.T, program string) {
 				if m := r.Receive(r.Consumer(s, q)); m.Body != jms.Text("kept") {
 					t.Errorf("received %v", m.Body)
 				}
+			}
+			for _, peer := range peers {
+				r.WantNothing(peer)
+				r.Check(peer.Close(r.Ctx))
 			}
 			r.Check(s.Close(r.Ctx))
 			r.Check(conn.DeleteDestination(r.Ctx, q))

@@ -13,7 +13,7 @@ import (
 // Browse calls yield with the messages of a queue that src selects and nobody
 // holds, in the order of delivery, until it returns false.
 func (l *Log) Browse(ctx context.Context, src driver.Source, yield func(driver.Delivery) bool) error {
-	v, end, err := l.acquireView(ctx, src, "")
+	v, end, err := l.acquireView(ctx, src, "", false)
 	if err != nil {
 		return err
 	}

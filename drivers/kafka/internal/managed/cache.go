@@ -43,6 +43,14 @@ func (c *recordCache) add(got client.FetchResult, reuse bool) {
 	}
 }
 
+// lastBytes gives the size of the latest fetch, or zero.
+func (c *recordCache) lastBytes() int {
+	if len(c.fetches) == 0 {
+		return 0
+	}
+	return c.fetches[len(c.fetches)-1].bytes
+}
+
 // get returns nil if the record is not there.
 func (c *recordCache) get(offset int64) *client.Record {
 	for _, entry := range slices.Backward(c.fetches) {

@@ -26,6 +26,8 @@ type Consumer struct {
 	room func() int     // may be nil
 	tags *atomic.Uint64 // the last that was used in the session
 
+	adaptive, prefetches bool // see [driver.Source]
+
 	// Guarded by the log's lock.
 	credit   int
 	draining bool // the credit ends when nothing is free
@@ -51,6 +53,7 @@ func (c *Consumer) Grant(n int) {
 	defer c.log.mu.Unlock()
 	c.credit += n
 	c.view.resuming, c.stopped = c.view.resuming || c.stopped, false
+	c.view.sharing.doubted = c.view.sharing.doubted || !c.prefetches && c.view.hasPeersLocked()
 	c.view.wake()
 }
 

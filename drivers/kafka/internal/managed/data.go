@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -46,21 +47,58 @@ func (b *fetchedRange) decodeHeaders(from driver.Destination) {
 	}
 }
 
+// newFetcher gives a fetcher for reading on and on.
 func (l *Log) newFetcher() *client.Fetcher {
-	f := l.cfg.Client.NewFetcher(client.ReadCommitted, 0)
-	f.ReadAhead, f.MaxValue, f.Stuck = true, l.cfg.MaxBody, l.cfg.Stuck
+	f := l.newFetcherOf(0)
+	f.ReadAhead = true
+	return f
+}
+
+func (l *Log) newFetcherOf(maxBytes int) *client.Fetcher {
+	f := l.cfg.Client.NewFetcher(client.ReadCommitted, maxBytes)
+	f.MaxValue, f.Stuck = l.cfg.MaxBody, l.cfg.Stuck
 	return f
 }
 
 // followData is the tail that all views share.
 func (l *Log) followData() error {
 	fetcher := l.newFetcher()
-	for next := l.position; ; {
-		var err error
-		if next, err = l.read(l.ctx, fetcher, next, nil); err != nil {
-			return err
+	for {
+		l.mu.Lock()
+		from, wanted := l.position, len(l.views) == 0
+		for _, v := range l.views {
+			wanted = wanted || !v.followsLocked()
+		}
+		l.mu.Unlock()
+		if wanted {
+			if _, err := l.read(l.ctx, fetcher, from, nil); err != nil {
+				return err
+			}
+			continue
+		}
+		select {
+		case <-l.tailWoken:
+		case <-l.ctx.Done():
+			return l.Err()
 		}
 	}
+}
+
+// wakeTail ends the pause of the tail, which lasts while all views follow an indexer.
+func (l *Log) wakeTail() {
+	select {
+	case l.tailWoken <- struct{}{}:
+	default:
+	}
+}
+
+// skipTailLocked moves the tail over what all views have from shared indexes. There must be a view.
+func (l *Log) skipTailLocked() {
+	stable := int64(math.MaxInt64)
+	for _, v := range l.views {
+		stable = min(stable, v.sharing.stable)
+	}
+	l.position = max(l.position, stable)
 }
 
 // read indexes the data at an offset for one view that is behind the tail or,
@@ -85,11 +123,11 @@ func (l *Log) read(ctx context.Context, f *client.Fetcher, from int64, only *vie
 	if got.Epoch.Before(l.epoch) {
 		return from, nil
 	}
-	l.start = max(l.start, got.LogStart)
+	l.noteFetchLocked(got)
 	if only != nil {
 		only.indexRecordsLocked(b, now)
 	} else {
-		l.position = b.next
+		l.position = max(l.position, b.next)
 		for _, v := range l.views {
 			v.indexRecordsLocked(b, now)
 		}
@@ -103,6 +141,13 @@ func (l *Log) read(ctx context.Context, f *client.Fetcher, from int64, only *vie
 	}
 	l.mu.BroadcastLocked()
 	return b.next, nil
+}
+
+func (l *Log) noteFetchLocked(got client.FetchResult) {
+	l.start = max(l.start, got.LogStart)
+	if n := len(got.Records); n > 0 {
+		l.recordBytes = (got.Records[0].Size() + got.Records[n/2].Size() + got.Records[n-1].Size()) / 3
+	}
 }
 
 // selects reports whether the view or, if that is nil, any view has a selector.
@@ -202,7 +247,7 @@ func (l *Log) acquireRecord(ctx context.Context, f *client.Fetcher, offset int64
 		if got.Epoch.Before(l.epoch) {
 			continue
 		}
-		l.start = max(l.start, got.LogStart)
+		l.noteFetchLocked(got)
 		l.loaded.add(got, l.cacheReaders == 0)
 		raw, deleted = find(got.Records, offset), got.Next > offset
 	}

@@ -166,7 +166,8 @@ func (v *view) claimAhead(won int) (b *pendingCommand, planned bool) {
 func (v *view) acquireRecords(ctx context.Context, claimed []claimedMessage) ([]*client.Record, error) {
 	const most, mostBytes = 128, 1 << 20 // that wait for each other to be decoded
 	l := v.log
-	first, err := l.acquireRecord(ctx, v.fetcher, claimed[0].Offset)
+	fetcher, oneBatch := v.fetcherFor(claimed)
+	first, err := l.acquireRecord(ctx, fetcher, claimed[0].Offset)
 	if first == nil {
 		return nil, err
 	}
@@ -174,6 +175,9 @@ func (v *view) acquireRecords(ctx context.Context, claimed []claimedMessage) ([]
 	records := append(make([]*client.Record, 0, len(claimed)), first)
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if oneBatch {
+		v.batchBytes = l.loaded.lastBytes()
+	}
 	bytes := len(first.Value)
 	for _, w := range claimed[1:] {
 		r := l.cachedLocked(w.Offset)
@@ -184,6 +188,29 @@ func (v *view) acquireRecords(ctx context.Context, claimed []claimedMessage) ([]
 		records = append(records, r)
 	}
 	return records, nil
+}
+
+// fetcherFor gives the fetcher for the first claimed messages. Among peers it reads little more than
+// those, since the next ones are for others. A broker fills a response up with part of a record batch,
+// but gives the first whole. So for a few batches it is best to ask for one at a time.
+func (v *view) fetcherFor(claimed []claimedMessage) (f *client.Fetcher, oneBatch bool) {
+	const fewBatches, mostBytes = 4, 1 << 20
+	l := v.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	first := claimed[0].Offset
+	if !v.hasPeersLocked() || l.throttledLocked() || l.cachedLocked(first) != nil {
+		return v.fetcher, false
+	}
+	n := 1 // as far as the offsets rise, and half of those passed are claimed
+	for n < len(claimed) && claimed[n].Offset > claimed[n-1].Offset && claimed[n].Offset-first <= 2*int64(n) {
+		n++
+	}
+	bytes := min((claimed[n-1].Offset+1-first)*int64(l.recordBytes), mostBytes)
+	if oneBatch = v.batchBytes == 0 || bytes < fewBatches*int64(v.batchBytes); oneBatch {
+		bytes = 1
+	}
+	return l.newFetcherOf(int(bytes)), oneBatch
 }
 
 // deliver gives out the records of the first claimed messages while there is credit and room, and

@@ -60,6 +60,9 @@ func (l *Log) followEpochLocked() {
 	read := l.position
 	for _, v := range l.views {
 		read = max(read, v.next)
+		if v.sharing.unshared = nil; e.Previous != 0 {
+			v.awaited = min(v.awaited, e.Kept)
+		}
 	}
 	lost := e.Previous != 0 && read > e.Kept && client.Epoch(e.Previous) == before
 	if lost || e.Truncated {

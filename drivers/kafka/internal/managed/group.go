@@ -30,7 +30,7 @@ func (l *Log) Subscribe(ctx context.Context, src driver.Source, sub Subscription
 			return nil, err
 		}
 	}
-	v, _, err := l.acquireView(ctx, src, sub.ID)
+	v, _, err := l.acquireView(ctx, src, sub.ID, true)
 	if err != nil {
 		return nil, err
 	}
@@ -39,14 +39,14 @@ func (l *Log) Subscribe(ctx context.Context, src driver.Source, sub Subscription
 	if err := l.Err(); err != nil {
 		return nil, err
 	}
-	c := &Consumer{log: l, view: v, sink: sink, room: src.Room, tags: tags}
+	c := &Consumer{log: l, view: v, sink: sink, room: src.Room, tags: tags, adaptive: src.Adaptive, prefetches: src.Window > 0}
 	v.consumers = append(v.consumers, c)
 	return c, nil
 }
 
 // acquireView opens src's group if need be, and returns its view, which the caller
 // must release, with the present end of the data.
-func (l *Log) acquireView(ctx context.Context, src driver.Source, subscription string) (*view, int64, error) {
+func (l *Log) acquireView(ctx context.Context, src driver.Source, subscription string, consuming bool) (*view, int64, error) {
 	end, err := l.dataEnd(ctx)
 	if err != nil {
 		return nil, 0, err
@@ -82,7 +82,9 @@ func (l *Log) acquireView(ctx context.Context, src driver.Source, subscription s
 	}
 	v := l.views[key]
 	v.users++
+	v.sharing.consuming = v.sharing.consuming || consuming
 	v.readUpToLocked(end.Offset)
+	v.wake()
 	return v, end.Offset, nil
 }
 
@@ -92,6 +94,7 @@ func (l *Log) releaseViewLocked(v *view) {
 		return
 	}
 	delete(l.views, v.key)
+	v.unshareLocked()
 	v.wake()
 	if v.private {
 		l.dropPrivateLocked(v.key.group)

@@ -4,7 +4,8 @@
 // A [Log] is one connection's hold on a destination. It follows the data topic
 // and the state topic once, for all the connection's consumers. Those with the
 // same group and selector share a view: an index of the pending messages, and a
-// goroutine that claims them as far as the consumers' credit goes.
+// goroutine that claims them as far as the consumers' credit goes. Equal views of
+// several connections share their index through the claim log.
 //
 // A group that only this connection can consume, which is a temporary
 // destination or an unshared non-durable subscription, runs the same reducer in
@@ -92,6 +93,8 @@ type Log struct {
 	cancel func(cause error)
 	wg     sync.WaitGroup
 
+	tailWoken chan struct{} // see wakeTail
+
 	mu       journal.Monitor // guards the fields below, both claim logs, and the views and consumers
 	views    map[viewKey]*view
 	running  int          // view goroutines
@@ -106,6 +109,7 @@ type Log struct {
 	recent   recordCache // what the tail read
 	loaded   recordCache // what was read again for delivery
 
+	recordBytes  int       // about the size of one, going by the latest fetch
 	throttledAt  time.Time // when a fetch of data last was
 	trimFailures journal.TrimFailures
 	cacheReaders int // who read cached records without the lock
@@ -120,6 +124,9 @@ func Open(ctx, lifetime context.Context, cfg Config) (*Log, error) {
 		views:   map[viewKey]*view{},
 		noTrim:  !cfg.Trim,
 		decoder: record.Decoder{Warn: cfg.Warn},
+
+		tailWoken:   make(chan struct{}, 1),
+		recordBytes: 16 << 10,
 	}
 	if cfg.StateTopic == "" {
 		l.main, l.local.state.Created = l.local, true
@@ -204,6 +211,7 @@ func (l *Log) stateChangedLocked(s *claims.State) {
 		if s.Resets != l.resets || v.claimLog.Machine().Groups[v.key.group] != v.group {
 			l.cancel(fmt.Errorf("%w: %s, or the subscription to it, was deleted", driver.ErrInvalidDestination, l.cfg.Destination))
 		}
+		v.shareLocked() // at once, since the state keeps only so many segments
 		v.wake()
 	}
 }

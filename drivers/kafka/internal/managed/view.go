@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/fnv"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -11,7 +12,6 @@ import (
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/client"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
-	"github.com/polyjms/polyjms/drivers/kafka/internal/record"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -22,6 +22,13 @@ const (
 	// waitQueueGrace is how long messages are left to the owners ahead in the wait queue. An
 	// owner that has stalled writes nothing, so nothing but time ends its turn.
 	waitQueueGrace = 100 * time.Millisecond
+
+	// An owner for which the free messages are too few waits a step longer for each that is missing. Otherwise
+	// all would overtake at once, and read each other's claims.
+	waitQueueStep, maxWaitQueueGrace = 25 * time.Millisecond, 500 * time.Millisecond
+
+	// largeBurst is the bytes from which fetching a record batch once matters more than sharing its messages out.
+	largeBurst = 64 << 10
 
 	// openTxnWait is how long a new consumer waits for transactions that were open, or had
 	// no markers yet, before it chooses among the messages that it knows. A fetch cannot
@@ -69,9 +76,13 @@ type view struct {
 	finished    int   // claims, with all that they won delivered or released
 	waiting     bool  // the view has asked to be in the wait queue
 	deferring   time.Time
+	ahead       int   // owners in the wait queue, when it last looked
 	awaited     int64 // the end of the data when a consumer last began
 	began       time.Time
 	resuming    bool // a consumer that was stopped has credit again, so awaited is out of date
+
+	sharing    sharing
+	batchBytes int // of the last record batch that it fetched alone; zero for none
 
 	holds      map[claims.Key]*keyHold
 	returned   map[claims.Key]bool             // groups of which a message has gone back, which the claims in progress must not overtake
@@ -94,6 +105,8 @@ func (l *Log) startViewLocked(v *view) {
 	}
 	v.woken = make(chan struct{}, 1)
 	v.fetcher = l.newFetcher()
+	v.sharing = newSharing(v)
+	l.wakeTail()
 	l.views[v.key] = v
 	l.running++
 	l.wg.Go(func() {
@@ -151,10 +164,12 @@ func (v *view) run(ctx context.Context) error {
 			v.next = unsettled
 			l.mu.BroadcastLocked()
 		}
-		from, behind, resuming := v.next, v.mustIndexLocked(), v.resuming
-		v.resuming = false
+		shareAgain := v.shareLocked()
+		from, behind, follows, resuming := v.next, v.mustIndexLocked(), v.followsLocked(), v.resuming
+		doubted := v.sharing.doubted
+		v.resuming, v.sharing.doubted = false, false
 		p := step{sleep: maxSleep}
-		if !behind && !resuming && !v.awaitsReturnLocked() {
+		if !behind && !resuming && !doubted && !v.awaitsReturnLocked() {
 			credit, draining := v.creditLocked()
 			p = v.nextStepLocked(time.Now(), credit, draining)
 		}
@@ -168,14 +183,16 @@ func (v *view) run(ctx context.Context) error {
 		switch {
 		case resuming:
 			err = v.resume(ctx)
-		case behind:
+		case doubted:
+			err = v.awaitStable(ctx)
+		case behind && !follows:
 			err = v.indexFrom(ctx, from)
 		case b != nil:
 			for b != nil {
 				b, err = v.complete(ctx, b)
 			}
 		default:
-			timer.Reset(p.sleep)
+			timer.Reset(min(p.sleep, shareAgain))
 			select {
 			case <-v.woken:
 			case <-timer.C:
@@ -242,6 +259,9 @@ func (v *view) nextStepLocked(now time.Time, credit int, draining bool) step {
 		v.leaveWaitQueueLocked()
 		return step{sleep: maxSleep}
 	}
+	if v.next < v.awaited && v.followsLocked() {
+		return step{sleep: maxSleep}
+	}
 	if left := openTxnWait - now.Sub(v.began); v.next < v.awaited && left > 0 {
 		return step{sleep: left}
 	}
@@ -252,7 +272,7 @@ func (v *view) nextStepLocked(now time.Time, credit int, draining bool) step {
 
 	want := min(credit, MaxClaim)
 	others, ahead, queued := v.group.WaitPosition(v.waiter)
-	contested := others > 0 || v.group.Served != "" && v.group.Served != v.waiter.Owner
+	contested := v.contestedLocked()
 	limit := want
 	if contested {
 		limit = 3*want + 16 // others' claims on their way will take the first ones
@@ -277,10 +297,12 @@ func (v *view) nextStepLocked(now time.Time, credit int, draining bool) step {
 	claim := claims.Command{Op: claims.Claim, Group: v.key.group, Credit: credit, WaitQueue: v.waiter.WaitQueue, TopicID: v.claimLog.Machine().TopicID}
 	if open == 0 || ahead == 0 || draining {
 		v.deferring = time.Time{}
-	} else if v.deferring.IsZero() {
+	} else if v.deferring.IsZero() || ahead < v.ahead && open <= ahead { // those ahead are taking what there is
 		v.deferring = now
 	}
-	switch left := waitQueueGrace - now.Sub(v.deferring); {
+	v.ahead = ahead
+	grace := min(waitQueueGrace+time.Duration(max(0, ahead-open))*waitQueueStep, maxWaitQueueGrace)
+	switch left := grace - now.Sub(v.deferring); {
 	case len(pick.Free) == 0:
 		v.endDrainsLocked()
 	case !v.deferring.IsZero() && left > 0:
@@ -291,7 +313,7 @@ func (v *view) nextStepLocked(now time.Time, credit int, draining bool) step {
 	if len(pick.Free) > 0 {
 		if claim.Want = want; draining {
 			claim.Credit = 0
-		} else if len(pick.Free) < limit {
+		} else if len(pick.Free) < limit && !v.takesBurstLocked(pick) {
 			claim.Want = min(want, len(own.Free)+(open+others)/(others+1))
 		}
 		claim.Offsets = make([]int64, len(pick.Free))
@@ -309,6 +331,20 @@ func (v *view) nextStepLocked(now time.Time, credit int, draining bool) step {
 		return step{command: claim}
 	}
 	return step{sleep: sleep}
+}
+
+// takesBurstLocked reports whether the view claims for all its credit, where it would leave each
+// waiting owner an equal share. Each of those would fetch the whole record batch for its share.
+// Message groups are always shared out, as they stay with whoever has them.
+func (v *view) takesBurstLocked(pick backlog.Pick) bool {
+	return v.hasPeersLocked() && len(pick.Keys) == 0 && len(pick.Free)*v.log.recordBytes >= largeBurst &&
+		!slices.ContainsFunc(v.consumers, func(c *Consumer) bool { return !c.adaptive })
+}
+
+// contestedLocked reports whether other owners claim the group's messages.
+func (v *view) contestedLocked() bool {
+	others, _, _ := v.group.WaitPosition(v.waiter)
+	return others > 0 || v.group.Served != "" && v.group.Served != v.waiter.Owner
 }
 
 // endDrainsLocked ends the drains, as nothing is free.
@@ -333,45 +369,5 @@ func (v *view) leaveWaitQueueLocked() {
 func (v *view) skipTrailingGapLocked() {
 	if v.group.Done.Gap(v.gapStart) < v.next {
 		v.claimLog.Submit(v.skipLocked(claims.Span{v.gapStart, v.next}))
-	}
-}
-
-// indexRecordsLocked indexes what one fetch brought, unless that would leave a gap.
-func (v *view) indexRecordsLocked(b *fetchedRange, now int64) {
-	v.wake()
-	if v.next < b.from || v.next >= b.next {
-		return
-	}
-	queue := !v.log.cfg.Destination.Topic
-	if v.match != nil {
-		b.decodeHeaders(v.log.cfg.Destination)
-	}
-	for i := range b.records {
-		r := &b.records[i]
-		if r.Offset < v.next || v.group.Done.Has(r.Offset) {
-			continue
-		}
-		// A subscription gets what cannot be decoded, whatever its selector: it
-		// is dead-lettered then, and would otherwise vanish.
-		selected := v.match == nil || v.match(b.headers[i].message) || !queue && b.headers[i].broken
-		if !queue {
-			if to := record.SubscriptionOf(r); to != "" {
-				selected = to == v.key.group
-			}
-		}
-		if selected {
-			s := record.ScheduleOf(r)
-			if s.DeliveryTime <= now {
-				s.DeliveryTime = 0
-			}
-			v.index.Add(backlog.IndexEntry{Span: claims.Span{v.gapStart, r.Offset + 1}, Expiration: s.Expiration}, claims.KeyOf(r.Key), s.Priority, s.DeliveryTime)
-		} else if !queue {
-			continue
-		}
-		v.gapStart = r.Offset + 1
-	}
-	v.next = b.next
-	if v.index.NeedsCompaction() {
-		v.index.Compact(v.group)
 	}
 }
