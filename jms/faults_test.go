@@ -276,7 +276,12 @@ func (s *rigSession) Resolve(ctx context.Context, d driver.Destination) error {
 	return s.do("Resolve", func() error { return s.inner.Resolve(ctx, d) })
 }
 
+// Send reports a fault of "Receipt" through the receipt, a second later.
 func (s *rigSession) Send(ctx context.Context, m *driver.Message, r driver.Receipt) error {
+	if err := s.do("Receipt", func() error { return nil }); err != nil {
+		time.AfterFunc(time.Second, func() { r.Done(err) })
+		return nil
+	}
 	return s.do("Send", func() error { return s.inner.Send(ctx, m, r) })
 }
 

@@ -17,6 +17,8 @@ type pendingSend struct {
 	bodyBuf []byte     // empty, for the copy of a body that fits
 	pool    *sync.Pool // where it is recycled; nil if it is not pooled
 
+	failed chan struct{} // closed if the outcome is an error; nil unless there is an afterSendFunc
+
 	// The session's mutex guards the rest.
 	callback  func(context.Context, error)
 	awaited   bool // the sender's call reports the outcome
@@ -117,6 +119,9 @@ func (ps *pendingSend) Done(err error) {
 func (ps *pendingSend) finishLocked(err error) {
 	ps.finished, ps.err = true, err
 	ps.wake.broadcast()
+	if err != nil && ps.failed != nil {
+		close(ps.failed)
+	}
 	ps.session.advanceOutboxLocked()
 }
 

@@ -118,6 +118,18 @@ func TestALateReplyIsReported(t *testing.T) {
 	})
 }
 
+func TestARefusedRequestDoesNotWaitForAReply(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.once("Receipt", refuse(jms.ErrSecurity))
+		ctx := r.within(time.Hour)
+		_, err := r.conn.Request(ctx, inbox, textMessage("question"))
+		r.is(err, jms.ErrSecurity)
+		if ctx.Err() != nil {
+			r.t.Error("the refusal was reported only when the context ended")
+		}
+	})
+}
+
 func TestRepliesKeepComingBeyondThePrefetch(t *testing.T) {
 	withRig(t, func(r *rig) {
 		check(must(r.direct.NewConsumer(r.ctx, inbox)).Listen(func(ctx context.Context, m *jms.Message) error {

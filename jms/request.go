@@ -32,7 +32,7 @@ func (c *Conn) Request(ctx context.Context, to Destination, m *Message, opts ...
 	if err != nil {
 		return nil, opErrorOn("request from", to, transientError{err})
 	}
-	reply := make(chan *Message, 1)
+	req := &pendingRequest{answered: make(chan struct{})}
 	var keys []string
 	defer func() { r.forget(keys) }()
 	adjust := func(w *driver.Message) (err error) {
@@ -41,26 +41,40 @@ func (c *Conn) Request(ctx context.Context, to Destination, m *Message, opts ...
 			w.ID = "ID:AMQP_UUID:" + uuid
 		}
 		w.ReplyTo, w.CorrelationID = r.queue.d, cmp.Or(w.CorrelationID, w.ID)
-		keys, err = r.expect(reply, w.ID, w.CorrelationID, uuid)
+		keys, err = r.expect(req, w.ID, w.CorrelationID, uuid)
 		return err
 	}
-	// The send waits in every mode, so that its failure is not mistaken for silence.
-	call := sendCall{to: to, m: m, adjust: adjust, sync: true, onAttempt: func(used *driverConn) { dc = used }}
-	if err := r.session.send(ctx, call, opts); err != nil {
+	awaitReply := func(sendFailed <-chan struct{}) {
+		select {
+		case <-req.answered:
+		case <-sendFailed:
+		case <-ctx.Done():
+		case <-r.session.closeDone:
+		case <-dc.ctx.Done():
+		}
+	}
+	// The send waits in every mode, so that its failure is not mistaken for silence. It sleeps
+	// through its confirmation, unless an interceptor is to see when that comes.
+	intercepted := c.config.interceptor.Send != nil || c.config.interceptor.Sent != nil
+	afterSend := func(used *driverConn, failed <-chan struct{}) {
+		dc = used
+		if !intercepted {
+			awaitReply(failed)
+		}
+	}
+	if err := r.session.send(ctx, sendCall{to: to, m: m, adjust: adjust, sync: true, afterSend: afterSend}, opts); err != nil {
 		return nil, err
 	}
-	select {
-	case m := <-reply:
-		return m, nil
-	case <-ctx.Done():
+	awaitReply(nil)
+	switch {
+	case isClosed(req.answered):
+		return req.reply, nil
+	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case <-r.session.closeDone:
+	case isClosed(r.session.closeDone):
 		err = ErrClosed
-	case <-dc.ctx.Done():
+	default:
 		err = withSentinel(ErrConnectionLost, context.Cause(dc.ctx))
-	}
-	if len(reply) > 0 {
-		return <-reply, nil
 	}
 	return nil, opErrorOn("request from", to, transientError{withSentinel(ErrInDoubt, err)})
 }
@@ -104,7 +118,13 @@ type requester struct {
 	queue   Destination
 
 	mu      sync.Mutex // guards waiting; locked after the session's
-	waiting map[string]chan<- *Message
+	waiting map[string]*pendingRequest
+}
+
+// A pendingRequest is a call of Request that waits for its reply.
+type pendingRequest struct {
+	answered chan struct{}
+	reply    *Message // set under requester.mu, before answered is closed
 }
 
 func (r *requester) start(ctx context.Context, c *Conn) (err error) {
@@ -138,7 +158,7 @@ func (r *requester) start(ctx context.Context, c *Conn) (err error) {
 	return nil
 }
 
-func (r *requester) expect(reply chan<- *Message, keys ...string) ([]string, error) {
+func (r *requester) expect(req *pendingRequest, keys ...string) ([]string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, key := range keys {
@@ -147,10 +167,10 @@ func (r *requester) expect(reply chan<- *Message, keys ...string) ([]string, err
 		}
 	}
 	if r.waiting == nil {
-		r.waiting = map[string]chan<- *Message{}
+		r.waiting = map[string]*pendingRequest{}
 	}
 	for _, key := range keys {
-		r.waiting[key] = reply
+		r.waiting[key] = req
 	}
 	return keys, nil
 }
@@ -186,13 +206,14 @@ func (cs *consumerState) routeRepliesLocked() (listenerNeeded bool) {
 func (r *requester) route(_ context.Context, m *Message) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	reply := r.waiting[m.CorrelationID]
-	if i := strings.LastIndexByte(m.CorrelationID, ':'); reply == nil && i >= 0 {
-		reply = r.waiting[m.CorrelationID[i+1:]] // Java clients put various prefixes before a UUID
+	req := r.waiting[m.CorrelationID]
+	if i := strings.LastIndexByte(m.CorrelationID, ':'); req == nil && i >= 0 {
+		req = r.waiting[m.CorrelationID[i+1:]] // Java clients put various prefixes before a UUID
 	}
-	select {
-	case reply <- m:
-	default:
+	if req != nil && req.reply == nil {
+		req.reply = m
+		close(req.answered)
+	} else {
 		err := fmt.Errorf("jms: no request waits for the reply to %q: it is late, or a second answer", m.CorrelationID)
 		r.events.emitForMessage(EventReplyDropped, err, m.delivery.Message)
 	}

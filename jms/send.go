@@ -36,8 +36,12 @@ type sendCall struct {
 
 	reply     bool                        // the requester may have gone
 	adjust    func(*driver.Message) error // makes final changes to the copy
-	onAttempt func(*driverConn)           // is told the driver connection of each attempt
+	afterSend afterSendFunc
 }
+
+// An afterSendFunc runs when the driver has taken an awaited send, before the wait for its
+// outcome. failed is closed if the outcome is an error.
+type afterSendFunc func(used *driverConn, failed <-chan struct{})
 
 func (s *Session) send(ctx context.Context, call sendCall, opts []SendOption) (err error) {
 	if call.err == nil {
@@ -73,7 +77,7 @@ func (s *Session) sendNow(ctx context.Context, call *sendCall) error {
 	case s.mode == Transacted:
 		err = s.enlist(ctx, ps)
 	default:
-		err = markTransient(s.transmit(ctx, ps, call.onAttempt), call.reply)
+		err = markTransient(s.transmit(ctx, ps, call.afterSend), call.reply)
 	}
 	return opErrorOn("send to", call.to, err)
 }
@@ -132,7 +136,7 @@ func (call *sendCall) encode(w *driver.Message, buf []byte, limits *Limits, id s
 
 // transmit sends ps outside a transaction. It sends again on the next driver connection
 // only if the message certainly never left.
-func (s *Session) transmit(ctx context.Context, ps *pendingSend, onAttempt func(*driverConn)) error {
+func (s *Session) transmit(ctx context.Context, ps *pendingSend, afterSend afterSendFunc) error {
 	for try := 1; ; try++ {
 		s.mu.Lock()
 		err := s.awaitOutboxSpaceLocked(ctx, ps)
@@ -146,14 +150,17 @@ func (s *Session) transmit(ctx context.Context, ps *pendingSend, onAttempt func(
 		}
 		s.outbox.push(ps)
 		awaited := ps.awaited
+		if afterSend != nil {
+			ps.failed = make(chan struct{})
+		}
 		s.mu.Unlock()
 
-		if onAttempt != nil {
-			onAttempt(ds.driverConn)
-		}
 		if err = ds.session.Send(ctx, s.conn.temporaries.withBrokerNames(&ps.message), ps); err != nil {
 			err = ps.finishUnsent(err)
 		} else if awaited {
+			if afterSend != nil {
+				afterSend(ds.driverConn, ps.failed)
+			}
 			err = ps.await(ctx)
 		}
 		if err == nil || try == maxTries || !ds.endedBy(ctx, err) {
