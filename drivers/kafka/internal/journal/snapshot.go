@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -80,7 +79,8 @@ func (j *Journal[C, R, M]) snapshotIfDueLocked() {
 	h := &j.history
 	many := float64(h.records) >= snapshotRecords*j.jitter && h.bytes >= 2*h.size
 	long := float64(h.bytes) >= snapshotBytes*j.jitter && h.bytes >= 8*h.size
-	if len(j.state.Owners) >= manyOwners && float64(h.bytes) < 8*float64(h.size)*math.Pow(j.jitter, 3) {
+	spread := j.jitter * j.jitter * j.jitter // from 1 to 8
+	if len(j.state.Owners) >= manyOwners && float64(h.bytes) < 8*float64(h.size)*spread {
 		return
 	}
 	if !many && !long {
