@@ -3,13 +3,17 @@ package amqp10_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/Azure/go-amqp"
 
 	"github.com/polyjms/polyjms/internal/test/brokertest"
 	"github.com/polyjms/polyjms/internal/test/drivertest"
@@ -177,5 +181,52 @@ func testGroupOrderRefused(r *rig) {
 	for _, settings := range []string{`{"defaultGroupBuckets":0}`, `{"defaultGroupRebalance":true}`} {
 		r.manage(nil, "broker", "addAddressSettings", "polyjms.locks", settings)
 		refused("address settings")
+	}
+}
+
+// The consumers are those of another client library, so the order and the marks are the broker's own.
+func TestClassicRotatesReturnedMessagesAndForgetsThatInACrash(t *testing.T) {
+	r := on(t, "classic")
+	if os.Getenv("POLYJMS_LONG_TESTS") != "1" || !brokertest.CanCrash() {
+		t.Skip("a long test that crashes the broker: run make test-long")
+	}
+	queue := jms.Queue(uniqueName())
+	r.putGroups(r.Dial(jms.WithEvents(func(jms.Event) {})), queue, 6, func(int) string { return "a" })
+	// take has an exclusive consumer receive n messages, acknowledge them or not, and lose its connection.
+	take := func(n int, accept bool) (got []string) {
+		u, err := url.Parse(r.URL)
+		r.Check(err)
+		socket, err := new(net.Dialer).DialContext(r.Ctx, "tcp", u.Host)
+		r.Check(err)
+		password, _ := u.User.Password()
+		conn, err := amqp.NewConn(r.Ctx, socket, &amqp.ConnOptions{SASLType: amqp.SASLTypePlain(u.User.Username(), password)})
+		r.Check(err)
+		defer conn.Close()
+		defer socket.Close()
+		s, err := conn.NewSession(r.Ctx, nil)
+		r.Check(err)
+		receiver, err := s.NewReceiver(r.Ctx, queue.Name()+"?consumer.exclusive=true", &amqp.ReceiverOptions{Credit: -1})
+		r.Check(err)
+		r.Check(receiver.IssueCredit(uint32(n)))
+		for range n {
+			m, err := receiver.Receive(r.Ctx, nil)
+			r.Check(err)
+			if got = append(got, fmt.Sprint(m.Value, " ", m.Header.DeliveryCount > 0)); accept {
+				r.Check(receiver.AcceptMessage(r.Ctx, m))
+			}
+		}
+		if accept {
+			r.Check(receiver.Close(r.Ctx))
+		}
+		return got
+	}
+	take(6, false)
+	take(2, false)
+	if got := take(1, true); got[0] != "2 true" {
+		t.Fatalf("the third consumer got %q", got)
+	}
+	r.Check(brokertest.Crash(r.Ctx, "classic"))
+	if got := take(2, true); !slices.Equal(got, []string{"0 false", "1 false"}) {
+		t.Errorf("after the crash came %q", got)
 	}
 }

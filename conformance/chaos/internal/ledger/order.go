@@ -39,7 +39,10 @@ func (a *audit) follows(m, before Message) {
 
 // mayOvertake gives the case that lets d come before a delivery of an earlier message.
 func (a *audit) mayOvertake(d, overtaken Delivery) string {
-	returned := a.deliveries[d].redelivered && a.deliveries[overtaken].redelivered
+	first, second := &a.deliveries[d], &a.deliveries[overtaken]
+	// The overtaken message may have been returned, and still have been waiting when a crash erased its mark.
+	markLost := a.allowed(caseRestartFlag, crashBetween(first.at, second.at)) != ""
+	returned := first.redelivered && (second.redelivered || markLost)
 	return cmp.Or(a.allowed(caseGroupOrder, true), a.allowed(caseGroupOrderCommit, true), a.allowed(caseGroupReturned, returned))
 }
 

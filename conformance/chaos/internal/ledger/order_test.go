@@ -25,7 +25,10 @@ func TestGroupOrder(t *testing.T) {
 				s.move("p", m, redelivered, Done, 1, 1)
 			}
 		}, []string{caseGroupReturned}, "1 reordered:group.order.returned"},
-		"sent in doubt": {InDoubt, overtake, nil, ""},
+		"returned, and a crash erased the mark": {Done, overtakeAndCrash(redelivered), []string{caseGroupReturned, caseRestartFlag}, "1 reordered:group.order.returned"},
+		"unmarked where a crash keeps marks":    {Done, overtakeAndCrash(redelivered), []string{caseGroupReturned}, "1 reordered"},
+		"overtaken unreturned before a crash":   {Done, overtakeAndCrash(fresh), []string{caseGroupReturned, caseRestartFlag}, "1 reordered"},
+		"sent in doubt":                         {InDoubt, overtake, nil, ""},
 		"seen early, and moved in order": {Done, func(s *script, a, b, other Message) {
 			s.move("p", a, fresh, InDoubt, 0, 0)
 			s.move("p", b, fresh, Refused, 0, 0)
@@ -51,6 +54,15 @@ func TestGroupOrder(t *testing.T) {
 func overtake(s *script, a, b, other Message) {
 	for _, m := range []Message{b, a, other} {
 		s.move("p", m, fresh, Done, 1, 1)
+	}
+}
+
+func overtakeAndCrash(marked bool) func(s *script, a, b, other Message) {
+	return func(s *script, a, b, other Message) {
+		s.move("p", b, marked, Done, 1, 1)
+		s.Crash()()
+		s.move("p", a, fresh, Done, 1, 1)
+		s.move("p", other, fresh, Done, 1, 1)
 	}
 }
 
