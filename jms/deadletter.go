@@ -3,9 +3,11 @@ package jms
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
+	"github.com/polyjms/polyjms/internal/deadletter"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -151,13 +153,14 @@ func (s *Session) deadLetterLocked(dl deadLetter) {
 func (s *Session) sendDeadLetter(dl deadLetter) error {
 	bare := s.conn.passedOn(dl.delivery.Message, s.conn.temporaries.brokerName(dl.to.d))
 	bare.Expiration, bare.Properties = 0, withoutFailureProperties(bare.Properties)
+	labels := deadletter.Forget(bare.Properties, dl.to.d.Name)
 	full := bare
 	full.Properties = withOrigin(bare.Properties, dl.delivery.origin(), dl.delivery.source.owner.target())
 	full.Properties[PropDeadLetterReason] = strings.ToValidUTF8(fmt.Sprintf("%.*s", maxReason, dl.reason.Error()), "?")
 	full.Properties[PropDeadLetterCount] = int32(dl.count)
+	maps.Copy(full.Properties, labels)
 	err := dl.delivery.source.session.sendConfirmed(&full)
 	if errors.Is(err, ErrTooLarge) {
-		delete(bare.Properties, "x-death") // A replay would follow RabbitMQ's record of an earlier failure.
 		err = dl.delivery.source.session.sendConfirmed(&bare)
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/polyjms/polyjms/internal/deadletter"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -33,7 +34,7 @@ type DeadLetter struct {
 var deadLetterProperties = []string{
 	PropDeadLetterOrigin, PropDeadLetterReason, PropDeadLetterCount,
 	PropDeadLetterSubscription, PropDeadLetterSubscriptionKind, PropDeadLetterClientID,
-	PropDeadLetterPattern, PropDeadLetterSelector, PropDeadLetterNoLocal,
+	PropDeadLetterPattern, PropDeadLetterSelector, PropDeadLetterNoLocal, deadletter.PropEarlier, deadletter.PropQueue,
 }
 
 // withoutFailureProperties returns a copy of the properties without those that retrying and
@@ -99,12 +100,25 @@ func (cs *consumerState) target() driver.Target {
 
 var errTwoOrigins = fmt.Errorf("%w: its properties and the broker's record disagree on where it failed (move it to the right destination)", ErrInvalidDestination)
 
+// wroteDeadLetter reports whether polyjms has dead-lettered or parked m. The bridge has not always
+// written a count, but its reason is an error of this package.
+func wroteDeadLetter(m *driver.Message) bool {
+	reason, _ := m.Properties[PropDeadLetterReason].(string)
+	return m.Properties[PropDeadLetterCount] != nil || strings.HasPrefix(reason, "jms: ")
+}
+
 // hasTwoOrigins reports whether polyjms wrote a dead letter from t, and the broker has a record
 // that may be of another place. That is one of a later failure, or of a move between dead-letter
 // queues, and nothing tells which.
-func hasTwoOrigins(conn driver.Conn, m *driver.Message, t driver.Target) bool {
+func hasTwoOrigins(conn driver.Conn, m *driver.Message, t driver.Target, deadLetters Destination) bool {
+	if !wroteDeadLetter(m) {
+		return false
+	}
+	if deadletter.MovedByClassic(m.Properties, deadLetters.d.Name) {
+		return true
+	}
 	reader, ok := conn.(driver.OriginReader)
-	if !ok || m.Properties[PropDeadLetterCount] == nil {
+	if !ok {
 		return false
 	}
 	recorded, ok := reader.DeadLetterOrigin(m)
@@ -134,7 +148,7 @@ func readDeadLetter(conn driver.Conn, m *driver.Message) (DeadLetter, driver.Tar
 		if pattern := text(PropDeadLetterPattern); pattern != "" {
 			t.Destination = TopicPattern(pattern).d
 		}
-	} else if reader, ok := conn.(driver.OriginReader); ok && m.Properties[PropDeadLetterCount] == nil {
+	} else if reader, ok := conn.(driver.OriginReader); ok && !wroteDeadLetter(m) {
 		if recorded, ok := reader.DeadLetterOrigin(m); ok {
 			t = recorded
 			if !t.Destination.Matches(l.Origin.d) {
@@ -189,7 +203,7 @@ func (f *targetFinder) find(ctx context.Context, d driver.Delivery) (DeadLetter,
 		l.Err = fmt.Errorf("%w: its body is over Limits.MessageSize", ErrTooLarge)
 	case d.Err != nil:
 		l.Err = fmt.Errorf("%w: it cannot be decoded, so a copy could differ from it", ErrFormat)
-	case hasTwoOrigins(f.conn, d.Message, t):
+	case hasTwoOrigins(f.conn, d.Message, t, f.deadLetters):
 		l.Origin, l.Subscription, l.Err = Destination{}, Subscription{}, errTwoOrigins
 	default:
 		l.Err = checkOrigin(l.Origin, t, f.deadLetters)

@@ -1,6 +1,7 @@
 package amqp10_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -207,5 +208,36 @@ func TestReplayOfAMessageThatFailedInTwoPlaces(t *testing.T) {
 	c := r.Consumer(s, byBroker, jms.WithConsumerRedelivery(jms.RedeliveryPolicy{DeadLetter: dead}))
 	r.Check(r.Want(c, "a").Reject(r.Ctx, fmt.Errorf("no good")))
 	r.replayOne(conn, dead)
+	r.Want(c, "a")
+}
+
+func TestReplayLeavesAMovedDeadLetterThatClassicDeadLettered(t *testing.T) {
+	t.Parallel()
+	r := on(t, "classic")
+	conn, first, second, mark := r.dial(), r.queue(), r.queue(), uniqueName()
+	dead, selector := jms.Queue("ActiveMQ.DLQ"), "mark = "+jms.SelectorString(mark)
+	r.subscribeDurably(conn, first)
+	s := r.Session(conn, jms.IndividualAck)
+	outcome := func() error {
+		for {
+			for letter, err := range conn.ReplayEach(r.Ctx, dead, selector) {
+				r.Check(err)
+				return letter.Err
+			}
+		}
+	}
+	r.Check(s.Send(r.Ctx, second, &jms.Message{Body: jms.Text("a"), Properties: map[string]any{
+		jms.PropDeadLetterOrigin: first.String(), jms.PropDeadLetterCount: int32(7), "mark": mark,
+	}}))
+	r.rejectToBroker(conn, second, "a")
+	r.Fails(outcome(), jms.ErrInvalidDestination, "disagree")
+
+	// A later failure that polyjms records is followed, also from that queue.
+	c := r.Consumer(s, dead, jms.WithSelector(selector))
+	m := r.Want(c, "a")
+	r.Check(errors.Join(s.Send(r.Ctx, second, m), m.Ack(r.Ctx), c.Close(r.Ctx)))
+	c = r.Consumer(s, second, jms.WithConsumerRedelivery(jms.RedeliveryPolicy{DeadLetter: dead}))
+	r.Check(r.Want(c, "a").Reject(r.Ctx, fmt.Errorf("no good")))
+	r.Check(outcome())
 	r.Want(c, "a")
 }

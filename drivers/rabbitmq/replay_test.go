@@ -154,3 +154,54 @@ func TestReplayLeavesAMovedDeadLetterThatDiedAgain(t *testing.T) {
 	}})
 	r.wantLeft(r.Dial(), dead, jms.ErrInvalidDestination, "disagree")
 }
+
+func TestReplayFollowsNoStaleOrigin(t *testing.T) {
+	r := newRig(t)
+	conn := r.Dial(jms.WithEvents(func(jms.Event) {}))
+	s := r.Session(conn, jms.IndividualAck)
+	take := func(from jms.Destination, policy jms.RedeliveryPolicy, f func(*jms.Message) error) {
+		c := r.Consumer(s, from, jms.WithConsumerRedelivery(policy))
+		r.Check(f(r.Want(c, "a")))
+		r.Check(c.Close(r.Ctx))
+	}
+	reject := func(m *jms.Message) error { return m.Reject(r.Ctx, errPoison) }
+	move := func(from, to jms.Destination) {
+		take(from, jms.RedeliveryPolicy{}, func(m *jms.Message) error { return errors.Join(s.Send(r.Ctx, to, m), m.Ack(r.Ctx)) })
+	}
+	byBroker, dead := jms.RedeliveryPolicy{RejectToBroker: true}, r.existing(nil)
+	route := amqp.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead.Name()}
+	first, second := r.existing(route), r.existing(route)
+	start := func() (last jms.Destination) {
+		r.Put(s, first, "a")
+		return r.existing(nil)
+	}
+
+	// The broker's record is the later one, and has been moved since.
+	last := start()
+	take(first, jms.RedeliveryPolicy{DeadLetter: second}, reject)
+	take(second, byBroker, reject)
+	move(dead, last)
+	r.wantLeft(conn, last, jms.ErrInvalidDestination, "disagree")
+
+	// Both are the broker's.
+	last = start()
+	take(first, byBroker, reject)
+	move(dead, second)
+	take(second, byBroker, reject)
+	move(dead, last)
+	r.replay(conn, last, 1)
+	r.awaitReady(second, 1)
+
+	// Ours is the later one.
+	take(second, byBroker, reject)
+	move(dead, first)
+	take(first, jms.RedeliveryPolicy{DeadLetter: last}, reject)
+	r.replay(conn, last, 1)
+	r.awaitReady(first, 1)
+
+	// It was parked with no count, and nothing tells which is.
+	r.Check(s.Send(r.Ctx, last, &jms.Message{Properties: map[string]any{
+		jms.PropDeadLetterOrigin: first.String(), jms.PropDeadLetterReason: "jms: send: too large", "x-death": `[{"queue":"` + second.Name() + `"}]`,
+	}}))
+	r.wantLeft(conn, last, jms.ErrInvalidDestination, "disagree")
+}

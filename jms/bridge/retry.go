@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"time"
 
 	"github.com/polyjms/polyjms/internal/ctxtime"
+	"github.com/polyjms/polyjms/internal/deadletter"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -144,16 +144,18 @@ func (f *forwarder) park(ctx context.Context, tr *transfer, reason error) error 
 	queue := f.bridge.config.Park
 	bare := tr.message.Clone()
 	bare.ReplyTo = tr.replyTo
-	// A replay must not follow the record of an earlier failure. With a count, it ignores the broker's.
+	labels := deadletter.Forget(bare.Properties, queue.Name())
 	labelled := bare.Clone()
-	maps.DeleteFunc(labelled.Properties, func(name string, _ any) bool { return strings.HasPrefix(name, "polyjms_dlq_") })
+	for name, value := range labels {
+		labelled.SetProperty(name, value)
+	}
 	labelled.SetProperty(jms.PropDeadLetterCount, int32(bare.DeliveryCount()))
 	labelled.SetProperty(jms.PropDeadLetterOrigin, cmp.Or(tr.topic, f.from).String())
 	labelled.SetProperty(jms.PropDeadLetterReason, strings.ToValidUTF8(fmt.Sprintf("%.*s", maxReason, reason.Error()), "?"))
 
 	producer, err := f.in.NewProducer(ctx, queue, jms.WithOriginalHeaders(), jms.WithTTL(0), jms.WithDeliveryMode(jms.Persistent))
 	if err == nil {
-		if err = sendConfirmed(ctx, f.in, producer, labelled); isRefusal(err) { // It has no room for three more properties.
+		if err = sendConfirmed(ctx, f.in, producer, labelled); isRefusal(err) { // It has no room for more properties.
 			err = sendConfirmed(ctx, f.in, producer, bare)
 		}
 	}

@@ -184,3 +184,20 @@ func TestAParkedMessageNamesNoSubscriptionOfAnEarlierFailure(t *testing.T) {
 		}
 	})
 }
+
+func TestAParkedMessageWithNoRoomForItsOriginDropsAnOlderOne(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.dst.setRefuse(func(*driver.Message) error { return jms.ErrTooLarge })
+		r.src.send(orders, &jms.Message{Body: jms.Text("big"), Properties: map[string]any{jms.PropDeadLetterOrigin: "queue:earlier", "x-death": "earlier"}})
+		r.src.setRefuse(func(m *driver.Message) error {
+			if m.Properties[jms.PropDeadLetterReason] != nil {
+				return jms.ErrTooLarge
+			}
+			return nil
+		})
+		r.drain(routes(bridge.Route{From: orders}))
+		if m := r.src.has(parked, "big")[0]; len(m.Properties) > 0 {
+			r.Errorf("it has the properties %v", m.Properties)
+		}
+	})
+}

@@ -8,7 +8,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
-	"github.com/polyjms/polyjms/jms"
 	"github.com/polyjms/polyjms/jms/driver"
 )
 
@@ -27,12 +26,7 @@ func DeadLetterOrigin(m *driver.Message, topicExchange string) (t driver.Target,
 		h = f.delivery.Headers
 	}
 	record := m.Properties["x-death"] // which outlasts a move to another queue
-	if deadLettered(h) {
-		record = property(h["x-death"])
-	} else if m.Properties[jms.PropDeadLetterCount] != nil { // polyjms has dead-lettered it since
-		return t, false
-	}
-	var deaths []death // the latest first
+	var deaths []death                // the latest first
 	if spelled, _ := record.(string); json.Unmarshal([]byte(spelled), &deaths) != nil {
 		return t, false
 	}

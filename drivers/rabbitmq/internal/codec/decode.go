@@ -193,7 +193,9 @@ func decodeProperties(m *driver.Message, d *amqp.Delivery) (exact bool, err erro
 		if parseErr != nil {
 			err = fmt.Errorf("property %q: %w", name, parseErr)
 		}
-		set(name, property(v))
+		if name != "x-death" || !deadLettered(d.Headers) { // The broker's record is the later one.
+			set(name, property(v))
+		}
 	}
 	return exact, err
 }
