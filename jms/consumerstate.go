@@ -24,6 +24,8 @@ type consumerState struct {
 	phase           consumerPhase
 	opened          bool            // it has been given to the application, so it is restored
 	interrupted     bool            // it has lost a driver consumer
+	takenBack       bool            // the broker ended the last one, on a sound connection
+	lastRetry       time.Time       // when a delivery was last handed over again
 	driverConsumer  *driverConsumer // nil while reconnecting
 	subscribing     int             // goroutines that are opening a driver consumer for it
 	outage          outage
@@ -66,6 +68,9 @@ func (cs *consumerState) moveLocked(d *delivery, to deliveryState) {
 	}
 	if to == stateLost && d.group != nil {
 		cs.session.pool.rememberLocked(d)
+	}
+	if to == stateHandedOver && d.handovers > 1 {
+		cs.lastRetry = time.Now()
 	}
 	from := d.state
 	cs.deliveries.move(d, to)
@@ -146,7 +151,7 @@ func (cs *consumerState) subscribeLocked(ctx context.Context, ds *driverSession)
 		return fmt.Errorf("%w: the driver for %s cannot keep a group with one consumer (leave out jms.WithGroupOrder, and run one Serve)", ErrNotSupported, ds.info.Product)
 	}
 	dcons := &driverConsumer{owner: cs, session: ds, openedAt: time.Now()}
-	src.Room, src.Adaptive = dcons.room, cs.window.prefetch == adaptivePrefetch
+	src.Room, src.Waiting, src.Adaptive = dcons.room, dcons.waiting, cs.window.prefetch == adaptivePrefetch
 	s.mu.Unlock()
 	src.Destination = s.conn.temporaries.brokerName(src.Destination)
 	dcons.src = src
@@ -174,6 +179,9 @@ func (cs *consumerState) subscribeLocked(ctx context.Context, ds *driverSession)
 // loseDriverConsumerLocked forgets the driver consumer, and marks all its deliveries as
 // lost.
 func (cs *consumerState) loseDriverConsumerLocked() {
+	if dcons := cs.driverConsumer; dcons != nil {
+		cs.takenBack = dcons.failure != nil && !dcons.session.ended()
+	}
 	cs.driverConsumer, cs.interrupted = nil, true
 	for d := range cs.deliveries.all() {
 		cs.loseLocked(d)

@@ -23,7 +23,8 @@ type driverConsumer struct {
 	busy         bool // a call of the driver's consumer is running, and others must wait
 	closed       bool
 	failure      error
-	lookedFor    int // first deliveries in a row whose attempts were loaded in vain
+	settling     uint64 // the seq of the first delivery that [driverConsumer.waiting] last found settling
+	lookedFor    int    // first deliveries in a row whose attempts were loaded in vain
 }
 
 // Deliver implements [driver.Sink].

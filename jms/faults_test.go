@@ -435,7 +435,7 @@ func (c *rigConsumer) Deliver(ds ...driver.Delivery) {
 		own := *d.Message // as a driver that decodes each delivery has
 		own.Properties, own.Body.Data = maps.Clone(own.Properties), slices.Clone(own.Body.Data)
 		ds[i].Message, ds[i].Exclusive = &own, true
-		ds[i].Keep, ds[i].NearLimit = d.Message.Type == "keep", d.Message.Type == "near limit"
+		ds[i].Keep, ds[i].ReturnCounted = d.Message.Type == "keep", d.Message.Type == "return counted"
 		if d.Message.Type == "garbled" {
 			ds[i].Err = fmt.Errorf("%w: %w", driver.ErrFormat, errBoom)
 		}

@@ -239,9 +239,6 @@ func (p *pool) applyRecordLocked(d *delivery, record driver.Attempts) {
 		p.session.queueDeadLetterLocked(d)
 	case cs.needsRescueLocked(d):
 		p.session.queueRescueLocked(d)
-	case wait > 0 && d.NearLimit:
-		cs.emit(EventWarning, fmt.Errorf("message %s is retried %v early, as the broker has taken it back %d times and may remove it at a delivery limit; "+
-			"raise the broker's timeout for acknowledgements above the wait", d.Message.ID, wait.Round(time.Second), h.returns))
 	case wait > 0:
 		cs.retryLaterLocked(d, wait)
 	}

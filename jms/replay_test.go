@@ -259,9 +259,9 @@ func TestReplayReportsWhatTheBrokerHoldsBack(t *testing.T) {
 	})
 }
 
-func TestReplayRenewsALeftoverNearTheDeliveryLimit(t *testing.T) {
+func TestReplayRenewsALeftoverWhoseReturnWasCounted(t *testing.T) {
 	withRig(t, func(r *rig) {
-		near := &jms.Message{Type: "near limit", Body: jms.Text("near"), Properties: map[string]any{"recorded": "gone"}}
+		near := &jms.Message{Type: "return counted", Body: jms.Text("near"), Properties: map[string]any{"recorded": "gone"}}
 		check(r.direct.Send(r.ctx, dlq, near))
 		r.deadFrom(outbox, "far")
 		r.replays("", 0, jms.ErrInvalidDestination)
@@ -414,7 +414,7 @@ func TestARenewalKeepsDisagreeingRecordsFromBeingFollowed(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.create(inbox)
 		m := deadLetterFrom(inbox, "a")
-		m.Type, m.Properties["recorded"] = "near limit", "other"
+		m.Type, m.Properties["recorded"] = "return counted", "other"
 		check(r.direct.Send(r.ctx, dlq, m))
 		r.replays("", 0, jms.ErrInvalidDestination)
 		if m := r.expect(must(r.direct.NewConsumer(r.ctx, dlq)), "a"); m.Properties[jms.PropDeadLetterOrigin] != nil {

@@ -289,7 +289,7 @@ func (r *replayer) sendAll(ctx context.Context, batch []*replayCopy) (err error)
 		if c.receipt != nil {
 			err = cmp.Or(err, r.awaitCopy(c))
 		}
-		if err == nil && c.letter.Err != nil && c.delivery.NearLimit && c.delivery.Err == nil {
+		if err == nil && c.letter.Err != nil && c.delivery.ReturnCounted && c.delivery.Err == nil {
 			r.renew(ctx, c)
 		}
 	}
@@ -344,7 +344,7 @@ func (r *replayer) noteRefusal(c *replayCopy, err error) error {
 }
 
 // renew replaces a dead letter that stays with a copy at the back of the queue. It is for a
-// broker that counts each replay's look at it towards a limit, and would soon delete it.
+// broker that counts each replay's look at it towards a limit, at which it deletes the letter.
 func (r *replayer) renew(ctx context.Context, c *replayCopy) {
 	w := r.conn.passedOn(c.delivery.Message, r.src.Destination)
 	if !c.letter.Origin.IsZero() { // The broker's own record does not travel.

@@ -6,13 +6,16 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/polyjms/polyjms/internal/ctxtime"
 	"github.com/polyjms/polyjms/internal/isolation"
+	"github.com/polyjms/polyjms/internal/test/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -25,14 +28,10 @@ func (r *rig) fillGroup(q jms.Destination, n int) {
 	r.awaitReady(q, n)
 }
 
-// outageAcrossTheDeliveryLimit fails every message until the broker's timeouts have passed the limit.
-func outageAcrossTheDeliveryLimit(r *rig, kind string) {
-	const n, limit, earlierReturns = 3, 20, 17
-	q := r.existing(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(limit), "x-consumer-timeout": int32(2000)})
-	dead, out := r.existing(nil), r.existing(nil)
-	r.attemptLog(q)
-	r.fillGroup(q, n)
-	for range earlierReturns {
+// returnAll has a plain consumer take the n messages of q and end, so many times.
+func (r *rig) returnAll(q jms.Destination, n, times int) {
+	r.Helper()
+	for range times {
 		ch := r.channel()
 		deliveries, err := ch.Consume(q.Name(), "", false, false, false, false, nil)
 		r.Check(err)
@@ -42,32 +41,187 @@ func outageAcrossTheDeliveryLimit(r *rig, kind string) {
 		r.Check(ch.Close())
 		r.awaitReady(q, n)
 	}
+}
 
-	var timeouts atomic.Int32
-	conn := r.Dial(jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: dead}), jms.WithEvents(func(e jms.Event) {
-		if e.Kind == jms.EventConsumerLost {
-			timeouts.Add(1)
+// lowLimit is a policy for queues whose arguments, in [timingOut], show no limit that matters.
+const lowLimit = `{"delivery-limit":2}`
+
+func timingOut() amqp.Table {
+	return amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int64(1_000_000_000_000), "x-consumer-timeout": int32(3000)}
+}
+
+// awaitDrop returns when the broker has dropped a message that a plain consumer keeps, as
+// its timeouts have passed the limit of the policy with this mark.
+func (r *rig) awaitDrop(mark string) {
+	r.Helper()
+	q := r.declared(mark, timingOut())
+	r.fill(q, 1)
+	for left := 2; left >= 0; left-- {
+		ch := r.channel()
+		closed := ch.NotifyClose(make(chan *amqp.Error, 1))
+		r.Check(drivertest.ErrorOf(ch.Consume(q.Name(), "", false, false, false, false, nil)))
+		select {
+		case <-closed:
+		case <-r.within(time.Minute).Done():
+			r.Fatal("the broker's timeout did not apply")
 		}
-	}))
-	handle := func(ctx context.Context, s *jms.Session, m *jms.Message) error {
-		if earlierReturns+timeouts.Load() <= limit {
-			return jms.Transient(errors.New("the database is down"))
+		r.awaitReady(q, min(left, 1))
+	}
+}
+
+// outagesBeyondAPolicysLimit keeps messages waiting, each in its own way, for longer than it takes
+// the broker's timeouts to drop one.
+func outagesBeyondAPolicysLimit(r *rig) {
+	const n = 3
+	mark, errDown := r.policy(lowLimit), errors.New("the database is down")
+	var over atomic.Bool
+	dead := r.existing(nil)
+	dial := func() *jms.Conn {
+		return r.Dial(jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: dead}), jms.WithEvents(func(jms.Event) {}))
+	}
+	ctx, cancel := context.WithCancel(r.Ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	serve := func(q jms.Destination, h jms.TxHandler, opts ...jms.ServeOption) {
+		conn := dial()
+		running.Go(func() { _ = conn.Serve(isolation.NewContext(ctx), q, h, append(opts, jms.WithPrefetch(10))...) })
+	}
+	// Other messages keep a channel busy with settlements.
+	flow := func(q jms.Destination) {
+		ch := r.channel()
+		running.Go(func() {
+			for !over.Load() && ctxtime.Sleep(ctx, 5*time.Millisecond) {
+				_ = ch.Publish("", q.Name(), false, false, amqp.Publishing{Type: "other"})
+			}
+		})
+	}
+	forward := func(out jms.Destination, failure error) jms.TxHandler {
+		return func(ctx context.Context, s *jms.Session, m *jms.Message) error {
+			switch {
+			case m.Type == "other":
+				return nil
+			case !over.Load():
+				return failure
+			}
+			return s.Send(ctx, out, m)
 		}
-		return s.Send(ctx, out, m)
 	}
-	options := []jms.ServeOption{jms.WithPrefetch(10)}
-	if kind == "group order" {
-		options, out = append(options, jms.WithGroupOrder()), dead
+	receive := func(q, out jms.Destination, mode jms.AckMode, wait func(*jms.Session, *jms.Message)) {
+		s := r.Session(dial(), mode)
+		c := r.Consumer(s, q, jms.WithPrefetch(10), jms.WithConsumerRedelivery(jms.RedeliveryPolicy{MaxDeliveries: 1000, MaxDelay: time.Second, DeadLetter: dead}))
+		running.Go(func() {
+			for m, err := range c.Messages(ctx) {
+				if err == nil && !over.Load() {
+					wait(s, m)
+				} else if err == nil && s.Send(ctx, out, m) == nil && m.Ack(ctx) == nil && mode == jms.Transacted {
+					_ = s.Commit(ctx) // A failure shows as a missing message.
+				}
+			}
+		})
 	}
-	if kind == "listener" {
-		s := r.Session(conn, jms.AutoAck)
-		r.Check(r.Consumer(s, q, jms.WithPrefetch(10)).Listen(func(ctx context.Context, m *jms.Message) error { return handle(ctx, s, m) }))
-	} else {
-		defer r.serveApart(conn, q, handle, options...)()
+	transient, later := jms.Transient(errDown), jms.RetryAfter(jms.Transient(errDown), time.Second)
+	kinds := map[string]func(q, out jms.Destination){
+		"Transient":   func(q, out jms.Destination) { serve(q, forward(out, transient)) },
+		"group order": func(q, out jms.Destination) { serve(q, forward(out, transient), jms.WithGroupOrder()) },
+		"RetryAfter":  func(q, out jms.Destination) { serve(q, forward(out, later)) },
+		"among others": func(q, out jms.Destination) {
+			serve(q, forward(out, later), jms.WithGroupOrder(), jms.WithConcurrency(4))
+			flow(q)
+		},
+		"full target": func(q, out jms.Destination) {
+			full := r.existing(amqp.Table{"x-max-length": int32(0), "x-overflow": "reject-publish"})
+			serve(q, func(ctx context.Context, s *jms.Session, m *jms.Message) error {
+				if !over.Load() {
+					return s.Send(ctx, full, m)
+				}
+				return s.Send(ctx, out, m)
+			})
+		},
+		"listener": func(q, out jms.Destination) {
+			s := r.Session(dial(), jms.AutoAck)
+			r.Check(r.Consumer(s, q, jms.WithPrefetch(10)).Listen(func(ctx context.Context, m *jms.Message) error { return forward(out, transient)(ctx, s, m) }))
+		},
+		"Release": func(q, out jms.Destination) {
+			receive(q, out, jms.IndividualAck, func(_ *jms.Session, m *jms.Message) { _ = m.Release(ctx) })
+		},
+		"Rollback": func(q, out jms.Destination) {
+			receive(q, out, jms.Transacted, func(s *jms.Session, _ *jms.Message) { _ = s.Rollback(ctx) })
+		},
+		"bridge": func(q, out jms.Destination) { // which keeps what it has received, and repeats its sends
+			s := r.Session(dial(), jms.IndividualAck)
+			c := r.Consumer(s, q, jms.WithPrefetch(10), jms.WithConsumerRedelivery(jms.RedeliveryPolicy{MaxDeliveries: -1}))
+			running.Go(func() {
+				for m, err := range c.Messages(ctx) {
+					for !over.Load() && ctxtime.Sleep(ctx, 100*time.Millisecond) {
+					}
+					if err == nil && m.Ack(ctx) == nil { // which fails if the broker has taken it back
+						_ = s.Send(ctx, out, m)
+					}
+				}
+			})
+		},
 	}
-	r.awaitBodies(out, numbers(0, n))
-	if out != dead && r.ready(dead) > 0 {
+	outs := map[string]jms.Destination{}
+	for kind, start := range kinds {
+		q := r.declared(mark, timingOut())
+		r.attemptLog(q)
+		r.fillGroup(q, n)
+		outs[kind] = r.existing(nil)
+		start(q, outs[kind])
+	}
+	r.awaitDrop(mark)
+	over.Store(true)
+	deadline := r.within(30 * time.Second)
+	for kind, out := range outs {
+		for r.ready(out) < n && ctxtime.Sleep(deadline, 50*time.Millisecond) {
+		}
+		var got []string
+		for range r.ready(out) {
+			got = append(got, string(r.get(out).Body))
+		}
+		if got = slices.Compact(got); !slices.Equal(got, numbers(0, n)) {
+			r.Errorf("%s: %q of %d messages came through", kind, got, n)
+		}
+	}
+	if r.ready(dead) > 0 {
 		r.Error("a message was dead-lettered")
+	}
+}
+
+func TestHealthyMessagesAtAKnownDeliveryLimitAreHandled(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	for _, options := range [][]jms.ServeOption{nil, {jms.WithGroupOrder()}} {
+		const n, limit = 3, 4
+		q, dead, out := r.existing(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(limit)}), r.existing(nil), r.existing(nil)
+		r.attemptLog(q)
+		r.fillGroup(q, n)
+		r.returnAll(q, n, limit)
+		conn := r.Dial(jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: dead}), jms.WithEvents(func(jms.Event) {}))
+		stop := r.serveApart(conn, q, func(ctx context.Context, s *jms.Session, m *jms.Message) error { return s.Send(ctx, out, m) }, options...)
+		r.Eventually("all have left the queue", func() bool { return r.ready(out)+r.ready(dead) == n })
+		if stop(); r.ready(dead) > 0 {
+			t.Errorf("with %d options, a healthy message was dead-lettered", len(options))
+		}
+	}
+}
+
+func TestReplaysLeaveADeadLetterUnderAPolicysDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	dead, conn := r.declared(r.policy(`{"delivery-limit":1}`), amqp.Table{"x-queue-type": "quorum"}), r.Dial(jms.WithEvents(func(jms.Event) {}))
+	r.fill(dead, 1)
+	for range 5 {
+		for deadline := r.within(20 * time.Second); r.ready(dead) == 0; {
+			if !ctxtime.Sleep(deadline, 10*time.Millisecond) {
+				t.Fatal("the dead letter is lost")
+			}
+		}
+		r.Fails(drivertest.ErrorOf(conn.Replay(r.Ctx, dead, "")), jms.ErrInvalidDestination)
+	}
+	if got := string(r.get(dead).Body); got != "0" {
+		t.Errorf("the dead letter is %q", got)
 	}
 }
 

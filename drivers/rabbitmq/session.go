@@ -10,6 +10,7 @@ import (
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/amqpconn"
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/consume"
+	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/publish"
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/settle"
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/topology"
@@ -32,6 +33,9 @@ type session struct {
 	// confirmNext has the next commit confirm each send. A transaction does not say which was
 	// refused, and a reply to a requester whose node has died would fail it for ever.
 	confirmNext atomic.Bool
+
+	// markNext gives the next receiving channel a marker: see [settle.Channel.NeedsMarker].
+	markNext atomic.Bool
 
 	replayed sync.Map // by queue, the result of [session.prepareReplay]
 
@@ -162,6 +166,9 @@ func (s *session) startConsumer(config consume.Config) (c *consume.Consumer, err
 
 func (s *session) openChannel(r amqpconn.Role) (numberedChannel, error) {
 	ch, err := settle.Open(s.conn.client, r)
+	if err == nil && s.markNext.Swap(false) {
+		err = s.takeMarker(ch)
+	}
 	if err != nil {
 		return numberedChannel{}, err
 	}
@@ -172,7 +179,21 @@ func (s *session) openChannel(r amqpconn.Role) (numberedChannel, error) {
 	return numberedChannel{ch, s.lastBase}, nil
 }
 
+// takeMarker fails only with ch. Without a marker, messages are still consumed.
+func (s *session) takeMarker(ch *settle.Channel) error {
+	queue, remove, err := s.conn.topology.NewMarker(ch.Connection())
+	if err != nil {
+		s.conn.client.Warn(fmt.Errorf("messages that wait for a retry keep meeting the broker's consumer_timeout, which counts towards a quorum queue's delivery limit; "+
+			"raise that timeout, or let the driver use the queues %s: %w", names.Marker("*"), err))
+		return nil
+	}
+	return ch.TakeMarker(queue, remove)
+}
+
 func (s *session) closeChannel(ch numberedChannel) error {
+	if ch.NeedsMarker() {
+		s.markNext.Store(true)
+	}
 	s.mu.Lock()
 	delete(s.channels, ch.base)
 	s.mu.Unlock()

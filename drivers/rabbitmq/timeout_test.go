@@ -9,7 +9,6 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/polyjms/polyjms/internal/test/drivertest"
 	"github.com/polyjms/polyjms/jms"
 )
 
@@ -52,24 +51,29 @@ func TestAWaitThatOutlastsTheConsumerTimeout(t *testing.T) {
 		}
 	})
 
-	for _, kind := range []string{"Serve", "listener", "group order"} {
-		t.Run("loses nothing at the delivery limit/"+kind, func(t *testing.T) {
+	t.Run("loses nothing at a policy's delivery limit", func(t *testing.T) {
+		t.Parallel()
+		outagesBeyondAPolicysLimit(newRig(t))
+	})
+
+	// The timeout still applies to a handler that hangs, and here takes its message to the limit.
+	for kind, options := range map[jms.EventKind][]jms.ConsumerOption{jms.EventWarning: nil, jms.EventDeadLettered: {jms.WithGroupOrder()}} {
+		t.Run("ends with a move at a known limit/"+string(kind), func(t *testing.T) {
 			t.Parallel()
-			outageAcrossTheDeliveryLimit(newRig(t), kind)
+			r := newRig(t)
+			args, hung := timingOut(), make(chan struct{})
+			defer close(hung)
+			args["x-delivery-limit"] = int32(3)
+			q := r.existing(args)
+			r.fillGroup(q, 1)
+			r.returnAll(q, 1, 2)
+			events, option := newEvents()
+			s := r.session(jms.AutoAck, option, jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: r.existing(nil)}))
+			r.Check(r.Consumer(s, q, append(options, jms.WithPrefetch(10))...).Listen(func(context.Context, *jms.Message) error { <-hung; return nil }))
+			r.Await(events, jms.EventConsumerLost)
+			if err := r.Await(events, kind).Err; !strings.Contains(err.Error(), "delivery limit") || strings.Contains(err.Error(), "may be lost") {
+				t.Errorf("the event has %v", err)
+			}
 		})
 	}
-
-	t.Run("ends before the delivery limit, even with no record", func(t *testing.T) {
-		t.Parallel()
-		r := newRig(t)
-		q, dead := r.existing(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(4), "x-consumer-timeout": int32(3000)}), r.existing(nil)
-		// Its other arguments keep the driver from using the log.
-		r.Check(drivertest.ErrorOf(r.channel().QueueDeclare(r.attemptLog(q).Name(), true, false, false, false, nil)))
-		r.publish("", q.Name(), amqp.Publishing{Body: []byte("payment"), Headers: amqp.Table{"JMSXGroupID": "account"}})
-		r.serve(q, func(context.Context, *jms.Session, *jms.Message) error { return jms.RetryAfter(errBusy, 24*time.Hour) },
-			jms.WithRedelivery(jms.RedeliveryPolicy{MaxDeliveries: 2, DeadLetter: dead}))
-		if got := string(r.get(dead).Body); got != "payment" {
-			t.Errorf("the dead letter is %q", got)
-		}
-	})
 }

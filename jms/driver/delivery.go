@@ -44,6 +44,12 @@ type Source struct {
 	// letters or the deliveries that wait in Serve fill it. It never blocks and never calls the
 	// driver.
 	Room func() int
+
+	// Waiting reports whether jms holds a delivery on purpose, as for a retry or a blocked commit;
+	// it may be nil. It is for a broker that takes back what stays unsettled for long, and counts
+	// that against the message. Its driver asks at intervals, and keeps that timeout from all the
+	// consumer's deliveries while the answer is true. It never calls the driver.
+	Waiting func() bool
 }
 
 // A Tag identifies a delivery. The driver never uses one twice in a session.
@@ -68,13 +74,17 @@ type Delivery struct {
 	// which it removes the message.
 	Keep bool
 
-	// NearLimit says that the broker takes back a message that is held for long, and may soon
-	// remove this one for its returns. It then waits no longer for a retry, and is
+	// ReturnCounted says that the broker has counted a return of this message towards a limit that
+	// the next one may pass. A replay then replaces a dead letter that stays by a copy.
+	ReturnCounted bool
+
+	// NearLimit says that the broker may soon remove this message for its returns. It is then
 	// dead-lettered before MaxDeliveries if it has killed its process.
 	NearLimit bool
 
 	// AtLimit says that the broker removes this message at one of its next few returns. It is
-	// then replaced by a copy on its queue, or else dead-lettered.
+	// then replaced by a copy on its queue. If it cannot be, and the broker has just taken it back
+	// from a consumer whose connection was sound, it is dead-lettered.
 	AtLimit bool
 
 	// Err is set if the message could not be decoded. Message then holds what

@@ -49,6 +49,10 @@ type fetcher interface {
 
 const never time.Duration = -1
 
+// holdInterval is the time between two calls of [settle.Receiver.Hold]. It is timed, since the broker
+// neither tells its consumer timeout nor warns of it. Twice this has to be well under any such timeout.
+const holdInterval = 500 * time.Millisecond
+
 // A Consumer implements [driver.Consumer]. One goroutine fetches its messages and hands them over.
 type Consumer struct {
 	Config
@@ -208,15 +212,21 @@ func (c *Consumer) request(ctx context.Context, f func() error) error {
 // run is the consumer's goroutine. It alone calls the methods below.
 func (c *Consumer) run() {
 	defer close(c.returned)
+	var holdDue <-chan time.Time
+	if c.Source.Waiting != nil && c.Queue.MayCountReturns() {
+		ticker := time.NewTicker(holdInterval)
+		defer ticker.Stop()
+		holdDue = ticker.C
+	}
 	var err error
 	for err == nil {
-		err = c.step()
+		err = c.step(holdDue)
 	}
 	c.end(err)
 }
 
 // step hands over and fetches what it can, and then waits for a reason to do so again.
-func (c *Consumer) step() error {
+func (c *Consumer) step(holdDue <-chan time.Time) error {
 	if err := c.fetcher.collect(); err != nil {
 		return err
 	}
@@ -234,6 +244,8 @@ func (c *Consumer) step() error {
 		return request()
 	case <-c.ended:
 		return c.err
+	case <-holdDue:
+		return c.receiver.Hold(c.Source.Waiting)
 	case <-c.receiver.Wake:
 	case <-due:
 	}
@@ -288,8 +300,8 @@ func (c *Consumer) keep(d *amqp.Delivery, mapped driver.Delivery) {
 	mapped.Exclusive = true
 	mapped.NearLimit = d.Redelivered && c.Queue.NearDeliveryLimit(mapped.Count-1)
 	mapped.AtLimit = d.Redelivered && c.Queue.AtDeliveryLimit(codec.CountedReturns(d))
-	// One return towards a delivery limit is worth it, to let others have the message.
-	mapped.Keep = mapped.Keep || c.receiver.KeepAttached || d.Redelivered && c.Queue.MayCountReturns()
+	mapped.ReturnCounted = d.Redelivered && c.Queue.MayCountReturns()
+	mapped.Keep = mapped.Keep || c.receiver.KeepAttached || c.Queue.MayCountReturns()
 	c.buffer = append(c.buffer, mapped)
 	c.bufferBytes += mapped.Message.Size()
 }

@@ -197,6 +197,9 @@ func Fingerprint(topic Address, selector string, noLocal bool) int64 {
 // Delay names a part of the delay cascade.
 func Delay(part string) string { return Prefix + "delay." + part }
 
+// Marker names the queue of a channel's marker, which keeps the consumer timeout from it.
+func Marker(id string) string { return Prefix + "marker." + id }
+
 // label shows an operator the start of the parts, and makes them unique by a hash.
 func label(parts ...string) string {
 	const shown = 48

@@ -26,17 +26,19 @@ var ErrRevoked = fmt.Errorf("%w: the broker has taken the messages back, and del
 
 // A Channel is a channel that messages are received and settled on.
 //
-// It is always in transaction mode, though no transaction outlasts a call: the
-// reply to tx.commit is the only answer that AMQP has for a settlement.
+// It is always in transaction mode: the reply to tx.commit is the only answer that AMQP
+// has for a settlement. Only the transaction of [Receiver.Hold] outlasts a call.
 type Channel struct {
 	client *amqpconn.Client
 	amqp   *amqpconn.TxChannel
+	marker func() // removes the queue of the marker; nil if there is none: see [Channel.TakeMarker]
 
-	// The call lock is held while a request is under way, and guards the next four fields.
+	// The call lock is held while a request is under way, and guards the next five fields.
 	// A function whose name ends in CallLocked needs it, and one in Locked alone needs mu.
 	prefetch  int         // as last set
 	started   int         // AMQP consumers so far
 	cancelled []*consumer // during this call
+	held      uint64      // the last tag that the open transaction holds, or 0
 	pacer     pacer
 
 	mu        sync.Mutex    // guards the fields below, and those of the receivers and their consumers
@@ -47,6 +49,7 @@ type Channel struct {
 	early     map[uint64]arrival
 	unsettled map[uint64]origin
 	receivers map[*Receiver]bool
+	waiting   bool  // whether any of them was, as of the last call: see [Receiver.Hold]
 	err       error // why the channel has ended
 }
 
@@ -105,6 +108,9 @@ func (ch *Channel) runCallLocked(f func() error) error {
 		ch.reattachCallLocked()
 	}
 	ch.cancelled = nil
+	if !ch.IsClosed() {
+		_ = ch.holdCallLocked() // this fails only with the channel
+	}
 	ch.mu.Lock()
 	ch.calls--
 	for r := range ch.receivers {
@@ -184,6 +190,9 @@ func (ch *Channel) QueueSettlement(o driver.Outcome, tags []uint64) (apply func(
 			if requeues(o) {
 				n = ch.nextReturnsCallLocked(tags)
 			}
+			if err := ch.endHoldCallLocked(); err != nil {
+				return err
+			}
 			if err := ch.writeCallLocked(o, tags[:n]); err != nil {
 				return err
 			}
@@ -192,6 +201,7 @@ func (ch *Channel) QueueSettlement(o driver.Outcome, tags []uint64) (apply func(
 			}
 			tags = tags[n:]
 		}
+		_ = ch.holdCallLocked() // before any pause
 		ch.pacer.endCall(ch.client)
 		return nil
 	})
@@ -220,6 +230,9 @@ func (ch *Channel) Commit(tags []uint64, publish func(*amqpconn.TxChannel) error
 		if len(tags) > 0 && !ch.Holds(tags) {
 			return ErrRevoked
 		}
+		if err := ch.endHoldCallLocked(); err != nil {
+			return err
+		}
 		if publish != nil {
 			if err := publish(ch.amqp); err != nil {
 				return err
@@ -229,7 +242,9 @@ func (ch *Channel) Commit(tags []uint64, publish func(*amqpconn.TxChannel) error
 			return err
 		}
 		commitSent = true
-		returns, err = ch.amqp.Commit()
+		if returns, err = ch.amqp.Commit(); err == nil {
+			_ = ch.holdCallLocked() // before any pause
+		}
 		ch.pacer.endCall(ch.client)
 		return err
 	})
@@ -308,7 +323,7 @@ func (ch *Channel) remove(tags []uint64) settlement {
 	for r, n := range settled {
 		s.surplus = append(s.surplus, r.noteSettledLocked(n, s.origins)...)
 	}
-	if len(s.tags) > 1 {
+	if len(s.tags) > 1 && ch.marker == nil {
 		s.prefix = len(ch.unsettled) == 0 || slices.Min(slices.Collect(maps.Keys(ch.unsettled))) > slices.Max(s.tags)
 	}
 	return s
@@ -324,6 +339,9 @@ func (ch *Channel) Close() error {
 	})
 	if errors.Is(err, driver.ErrConnectionLost) {
 		return err
+	}
+	if ch.marker != nil {
+		ch.marker()
 	}
 	return nil
 }

@@ -63,6 +63,11 @@ type Receiver struct {
 	closed      bool
 	failed      bool
 
+	// See [Receiver.Hold].
+	lastSeen uint64 // the channel's last tag at the latest call
+	old      uint64 // that of the call before, or 0 if nothing needs to be held
+	waiting  bool
+
 	// The deliveries, and their bytes, that have arrived while a request waits for its reply.
 	// No settlement can leave meanwhile, so they all stay in memory.
 	beforeReply, bytesBeforeReply int
@@ -482,6 +487,9 @@ func (r *Receiver) countCallLocked() (state amqp.Queue, err error) {
 		}
 	}
 	// The broker's channel answers before it passes on what the queue has sent meanwhile.
+	if r.ch.held > 0 { // Any request will do, and this one changes nothing.
+		return state, r.ch.amqp.Qos(r.ch.prefetch, 0, false)
+	}
 	return state, r.ch.amqp.TxCommit()
 }
 
