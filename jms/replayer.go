@@ -64,6 +64,7 @@ type replayer struct {
 	remaining   int                    // of the backlog
 	repeats     int                    // how many are held because they equal a copy
 	held        []driver.Tag           // in the order of delivery
+	lagging     bool                   // the queue is of a kind that counts returned messages late
 	proven      map[driver.Target]bool // those that have taken a copy
 	seed        maphash.Seed
 	copies      map[uint64]bool // by fingerprint
@@ -182,7 +183,7 @@ func (r *replayer) replayBatch(ctx context.Context) (letters []DeadLetter, err e
 	}
 	var batch []*replayCopy
 	for _, d := range r.sink.take() {
-		r.held = append(r.held, d.Tag)
+		r.held, r.lagging = append(r.held, d.Tag), d.Keep
 		if err != nil || r.selectsHere && !r.picks(d.Message) {
 			continue
 		}
@@ -392,8 +393,11 @@ func (r *replayer) close() {
 			for _, d := range r.sink.take() {
 				r.held = append(r.held, d.Tag)
 			}
+			returned := len(r.held)
 			_ = r.settle(driver.Released, r.held)
-			err = r.consumer.Close(ctx)
+			if err = r.consumer.Close(ctx); err == nil && r.lagging && returned > 0 {
+				r.awaitReturns(returned)
+			}
 		}
 		if err == nil && !r.dc.ended() {
 			err = r.session.Close(ctx)
@@ -402,4 +406,16 @@ func (r *replayer) close() {
 			r.dc.abort(err)
 		}
 	})
+}
+
+// awaitReturns keeps the next replay from finding the queue empty. A quorum queue answers before
+// it has the messages back. The wait is bounded, since another consumer may take them.
+func (r *replayer) awaitReturns(n int) {
+	ctx, cancel := context.WithTimeout(r.graceCtx, 2*time.Second)
+	defer cancel()
+	for {
+		if stats, err := r.stats(ctx); err != nil || stats.Ready == Unknown || stats.Ready >= n || !ctxtime.Sleep(ctx, 20*time.Millisecond) {
+			return
+		}
+	}
 }
