@@ -27,19 +27,15 @@ const (
 
 // A methodLog records the AMQP methods that a client writes to its sockets.
 type methodLog struct {
-	mu        sync.Mutex // guards the rest
+	sockets socketSet
+
+	mu        sync.Mutex // guards arguments
 	arguments map[amqpMethod][]string
-	sockets   []net.Conn
 }
 
 func (l *methodLog) option() jms.DialOption {
 	l.take()
-	return dialer(func(c net.Conn) net.Conn {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.sockets = append(l.sockets, c)
-		return &loggedConn{Conn: c, log: l}
-	})
+	return dialer(func(c net.Conn) net.Conn { return &loggedConn{Conn: l.sockets.add(c), log: l} })
 }
 
 // take returns the encoded arguments of each method since the last call.
@@ -48,14 +44,6 @@ func (l *methodLog) take() (arguments map[amqpMethod][]string) {
 	defer l.mu.Unlock()
 	arguments, l.arguments = l.arguments, map[amqpMethod][]string{}
 	return arguments
-}
-
-func (l *methodLog) cut() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, c := range l.sockets {
-		_ = c.Close()
-	}
 }
 
 type loggedConn struct {
@@ -118,7 +106,7 @@ func TestOnlyTheReplyQueueHasNoPriorities(t *testing.T) {
 		}
 	}
 	check("at first")
-	log.cut()
+	log.sockets.cut()
 	r.Await(seen, jms.EventRestored)
 	check("after a reconnection")
 }
