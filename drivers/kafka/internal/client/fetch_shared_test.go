@@ -46,7 +46,7 @@ func (s fetchSpy) Write(b []byte) (int, error) {
 		if int32(binary.BigEndian.Uint32(b[epoch:])) > 0 {
 			s.crowd.incremental.Add(1)
 			if s.crowd.evict.CompareAndSwap(true, false) {
-				b[session] ^= 0x55
+				return s.Conn.Write(slices.Concat(b[:session], []byte{b[session] ^ 0x55}, b[session+1:]))
 			}
 		}
 	}

@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	// idleLimit is how many unused sockets are kept for each broker.
-	idleLimit = 16
 	// unusedLimit is how long a socket stays in the pool, and gets heartbeats, unused.
 	unusedLimit = 5 * time.Minute
 	// surplusLimit takes its place while a broker has more than usualSockets.
@@ -20,8 +18,10 @@ const (
 
 	// minRequestLimit is how many requests that do not wait may always be at one broker.
 	minRequestLimit = 4
-	// growthInterval is how long requests must have queued without a break for one more to be
-	// allowed. If it is shorter, a burst opens many sockets. If it is longer, slow requests hold up the rest.
+	// Once requests have queued for growthDelay without a break, one more is allowed in each
+	// growthInterval. If these are shorter, a burst opens many sockets. If they are longer, slow
+	// requests hold up the rest.
+	growthDelay    = 250 * time.Millisecond
 	growthInterval = 50 * time.Millisecond
 )
 
@@ -31,6 +31,7 @@ const (
 type requestQueue struct {
 	limit, active int
 	peak          int          // of active, since the limit was last lowered
+	grown         bool         // since then
 	waiting       []chan error // each gets nil when it is counted as active
 	growth        *time.Timer  // runs while any wait
 }
@@ -52,9 +53,9 @@ func (c *Client) admit(ctx context.Context, addr string) (leave func(error), err
 	}
 	turn := make(chan error, 1)
 	if q.waiting = append(q.waiting, turn); q.growth == nil {
-		q.growth = time.AfterFunc(growthInterval, func() { c.grow(q) })
+		q.growth = time.AfterFunc(growthDelay, func() { c.grow(q) })
 	} else if len(q.waiting) == 1 {
-		q.growth.Reset(growthInterval)
+		q.growth.Reset(growthDelay)
 	}
 	c.mu.Unlock()
 
@@ -92,7 +93,7 @@ func (c *Client) grow(q *requestQueue) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(q.waiting) > 0 {
-		q.limit++
+		q.limit, q.grown = q.limit+1, true
 		q.growth.Reset(growthInterval)
 		q.advance()
 	}
@@ -109,10 +110,13 @@ func (q *requestQueue) advance() {
 	}
 }
 
-// shrinkPoolLocked lowers each limit to what was lately used, and removes the sockets that are to be closed.
+// shrinkPoolLocked lowers each limit that has not had to grow, and removes the sockets that are to be closed.
 func (c *Client) shrinkPoolLocked() (unused []*socket) {
 	for _, q := range c.queues {
-		q.limit, q.peak = max(q.peak, minRequestLimit), q.active
+		if !q.grown { // bursts use any limit in full, however little they need it
+			q.limit = max(min(q.peak, q.limit*3/4), minRequestLimit)
+		}
+		q.peak, q.grown = q.active, false
 	}
 	open := map[string]int{}
 	for s := range c.sockets {
@@ -180,7 +184,7 @@ func (c *Client) release(s *socket) {
 	available := time.Now().Add(s.mutedFor())
 	c.mu.Lock()
 	_, keep := c.sockets[s]
-	if keep = keep && len(c.idle[s.addr]) < idleLimit; keep {
+	if keep {
 		s.availableAt, c.idle[s.addr] = available, append(c.idle[s.addr], s)
 	}
 	c.mu.Unlock()
