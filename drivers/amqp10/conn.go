@@ -36,7 +36,7 @@ type conn struct {
 	silentHosts  sync.Map // those of otherHosts that are left out: see [conn.leaveOut]
 
 	replyQueues       replyQueues
-	unfinishedWatches *sync.Map // each an unfinishedWatch; the next connection gets the same map
+	unfinishedWatches *sync.Map // a set of unfinishedWatch; the next connection gets the same map
 
 	cluster  atomic.Pointer[clusterConnections] // nil until the broker has been asked
 	uncopied sync.Map                           // the durable subscriptions whose missing copies have been warned of

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/polyjms/polyjms/jms/driver"
@@ -25,8 +26,7 @@ func (l *leftoverCleaner) checkPermitted(ctx context.Context) error {
 		if l.permitted {
 			return nil
 		}
-		const closeConsumers, deleteAddress = true, false
-		err := unlessMissing(m.call(ctx, nil, "broker", "destroyQueue", "polyjms.missing."+rand.Text(), closeConsumers, deleteAddress))
+		err := m.destroyUnused(ctx, "polyjms.missing."+rand.Text())
 		l.permitted = err == nil
 		return err
 	})
@@ -40,12 +40,30 @@ func (l *leftoverCleaner) isTemporary(ctx context.Context, name string) (tempora
 	return temporary, err
 }
 
-// remove deletes what has taken the place of a temporary queue, and reports the replies in it.
+// isAbandoned reports whether a temporary queue has ended, and nobody consumes under its name.
+func (l *leftoverCleaner) isAbandoned(ctx context.Context, name string) (bool, error) {
+	if temporary, err := l.isTemporary(ctx, name); err != nil || temporary {
+		return false, err
+	}
+	var consumers int
+	err := l.manage(ctx, func(ctx context.Context, m *managementClient) error {
+		return unlessMissing(m.call(ctx, &consumers, "queue."+name, "getConsumerCount"))
+	})
+	return err == nil && consumers == 0, err
+}
+
+// remove deletes what has taken the place of an abandoned queue, and reports the replies in it.
 func (l *leftoverCleaner) remove(ctx context.Context, name string) error {
-	c, queue := l.conn, driver.Destination{Name: name}
+	if abandoned, err := l.isAbandoned(ctx, name); !abandoned { // The caller may have waited since it asked.
+		return err
+	}
+	c := l.conn
 	reason := fmt.Errorf("reply to the temporary queue %s: %w: it has ended", name, driver.ErrInvalidDestination)
 	return l.manage(ctx, func(ctx context.Context, m *managementClient) error {
-		for d, err := range c.Browse(ctx, driver.Source{Destination: queue}) {
+		for d, err := range c.Browse(ctx, driver.Source{Destination: driver.Destination{Name: name}}) {
+			if err != nil && c.Err() != nil {
+				return err // The next connection reports them.
+			}
 			if d.Message != nil {
 				d.Message.Destination = driver.Destination{Name: name, Temporary: true}
 			}
@@ -53,12 +71,21 @@ func (l *leftoverCleaner) remove(ctx context.Context, name string) error {
 				c.options.Notify(driver.Notice{Kind: driver.ReplyDropped, Reason: reason, Message: d.Message})
 			}
 		}
+		if err := m.destroyUnused(ctx, name); err != nil {
+			return err
+		}
 		// Without auto-create-queues there is only an address. Other nodes may keep it in use.
-		if err := m.delete(ctx, queue); !errors.Is(err, errAddressInUse) {
+		if err := unlessMissing(m.call(ctx, nil, "broker", "deleteAddress", name)); err != nil && !strings.Contains(err.Error(), addressInUse) {
 			return err
 		}
 		return nil
 	})
+}
+
+// destroyUnused deletes a queue if it exists. The broker refuses if it has a consumer.
+func (m *managementClient) destroyUnused(ctx context.Context, queue string) error {
+	const closeConsumers, deleteAddress = false, false
+	return unlessMissing(m.call(ctx, nil, "broker", "destroyQueue", queue, closeConsumers, deleteAddress))
 }
 
 // manage runs calls on a client that is kept, since opening one costs many round trips.

@@ -132,7 +132,7 @@ func (c *conn) watch(ctx context.Context, name string, q *watchedQueue) {
 	if live, err := rq.cleaner.isTemporary(ctx, name); err != nil || !live {
 		return
 	}
-	c.unfinishedWatches.Store(q, unfinishedWatch{c.amqp.PeerID(), name})
+	c.unfinishedWatches.Store(unfinishedWatch{c.amqp.PeerID(), name}, nil)
 	rq.nextInterval(q, queueLive)
 	for c.awaitInterval() && rq.isBusy(q) {
 		rq.nextInterval(q, queueLive)
@@ -147,15 +147,15 @@ func (c *conn) watch(ctx context.Context, name string, q *watchedQueue) {
 func (c *conn) finishWatch(ctx context.Context, name string, q *watchedQueue) {
 	rq := &c.replyQueues
 	rq.nextInterval(q, queueUnknown)
-	live, err := rq.cleaner.isTemporary(ctx, name)
-	if err == nil && !live {
+	abandoned, err := rq.cleaner.isAbandoned(ctx, name)
+	if abandoned {
 		rq.nextInterval(q, queueEnded)
 		err = rq.cleaner.remove(ctx, name)
 	}
 	if err != nil && c.Err() != nil {
 		return // The next connection finishes it.
 	}
-	c.unfinishedWatches.Delete(q)
+	c.unfinishedWatches.Delete(unfinishedWatch{c.amqp.PeerID(), name})
 	if err != nil {
 		c.warnf("a late reply may have left the permanent queue %s on the broker; delete it if its requester has gone: %s", name, err.Error())
 	}
@@ -170,15 +170,9 @@ func (c *conn) resumeWatches() {
 	rq := &c.replyQueues
 	rq.mu.Lock()
 	defer rq.mu.Unlock()
-	for old, value := range c.unfinishedWatches.Range {
-		w := value.(unfinishedWatch)
-		if w.node != c.amqp.PeerID() {
-			continue
-		}
-		c.unfinishedWatches.Delete(old)
-		if rq.watched[w.name] == nil {
+	for key := range c.unfinishedWatches.Range {
+		if w := key.(unfinishedWatch); w.node == c.amqp.PeerID() {
 			c.startWatchLocked(w.name, func(ctx context.Context, name string, q *watchedQueue) {
-				c.unfinishedWatches.Store(q, w)
 				c.awaitInterval() // The broker may still be reading from the old socket.
 				c.finishWatch(ctx, name, q)
 			})

@@ -24,11 +24,14 @@ type responder struct {
 
 	attaches atomic.Int64 // of which each check is one
 	lateSent atomic.Bool
+	held     sync.RWMutex // while it is locked, no frame leaves
 }
 
 func newResponder(r *rig) *responder {
 	p := &responder{rig: r}
 	p.edit = func(f *wire.Frame) {
+		p.held.RLock()
+		defer p.held.RUnlock()
 		if f.Body.Code == wire.Attach {
 			p.attaches.Add(1)
 		}
@@ -80,7 +83,7 @@ func (p *responder) replyLate(owner *jms.Conn) (ended jms.Destination) {
 func (p *responder) awaitDropped(to jms.Destination) {
 	p.Helper()
 	for {
-		if e := p.Await(p.events, jms.EventReplyDropped); e.Destination == to && e.Message.Body == jms.Text(lateText) {
+		if e := p.Await(p.events, jms.EventReplyDropped); e.Destination == to && e.Message != nil && e.Message.Body == jms.Text(lateText) {
 			return
 		}
 	}
@@ -122,6 +125,36 @@ func TestQueueOfAnUncheckedLateReplyIsRemoved(t *testing.T) {
 			p.awaitDropped(ended)
 			r.Eventually("the queue is removed", func() bool { return !r.exists(ended.Name()) })
 		})
+	}
+}
+
+// A requester that attaches to the old name again, as some do after a reconnection, creates a permanent queue.
+func TestQueueWithAConsumerIsNoLeftover(t *testing.T) {
+	t.Parallel()
+	r := on(t, "artemis")
+	owner, p := r.dial(), newResponder(r)
+	temporary, err := owner.NewTemporaryQueue(r.Ctx)
+	r.Check(err)
+	successor := r.removed(jms.Queue(temporary.Name()))
+	p.replyUntilUnchecked(temporary)
+	func() {
+		p.held.Lock()
+		defer p.held.Unlock()
+		r.Check(owner.DeleteTemporary(r.Ctx, temporary))
+		r.subscribeBelow(successor)
+		r.Put(r.Session(owner, jms.AutoAck), successor, "awaited")
+	}()
+	r.Check(p.conn.Close(r.Ctx))
+	var messages, consumers int
+	r.manage(&messages, "queue."+successor.Name(), "getMessageCount")
+	r.manage(&consumers, "queue."+successor.Name(), "getConsumerCount")
+	if messages != 1 || consumers != 1 {
+		t.Errorf("the queue has %d messages and %d consumers, want one of each", messages, consumers)
+	}
+	for len(r.events) > 0 {
+		if e := <-r.events; e.Kind == jms.EventReplyDropped {
+			t.Errorf("a reply was reported as dropped: %v", e.Err)
+		}
 	}
 }
 
