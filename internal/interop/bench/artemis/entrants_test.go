@@ -8,7 +8,7 @@ import (
 )
 
 func TestEveryEntrantDoesItsJobs(t *testing.T) {
-	err := entrants(brokertest.URL(t, "artemis"), false, func(all []bench.Entrant) error {
+	err := entrants(brokertest.URL(t, "artemis"), brokertest.ArtemisAppURL(t), false, func(all []bench.Entrant) error {
 		for _, e := range all {
 			for job := range e.Jobs {
 				res, err := bench.Measure(t.Context(), e, bench.Plan{Job: job, Size: 100, Count: 20})
