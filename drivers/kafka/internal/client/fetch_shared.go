@@ -54,8 +54,8 @@ type sharedPolls struct {
 }
 
 // A sharedFetch is one fetcher's part in the shared polls. It ends with its first news: records,
-// an error or a throttle time. Until then it gets an empty answer after each wait, and stays
-// in the polls for as long as the fetcher takes those.
+// an error or a throttle time. While the broker has nothing for it, it gets an empty answer after
+// each wait, and stays in the polls for as long as the fetcher takes those.
 type sharedFetch struct {
 	broker                   *brokerFetches
 	level                    Isolation
@@ -233,10 +233,10 @@ func (b *brokerFetches) poll(poll int, r *pollRequest) {
 	l := &b.levels[r.level]
 	whole := b.exchange(&l.sessions[poll], r)
 	defer whole.frame.Free()
-	news := make([]*fetchAnswer, len(r.fetches))
+	news, anyNews := make([]*fetchAnswer, len(r.fetches)), false
 	for i, s := range r.fetches {
 		if whole.hasNews(s.from) {
-			news[i] = whole.part(s.from)
+			news[i], anyNews = whole.part(s.from), true
 		}
 	}
 
@@ -254,9 +254,9 @@ func (b *brokerFetches) poll(poll int, r *pollRequest) {
 			}
 			continue
 		}
-		s.behind = whole.withholds(s.from, s.level)
+		s.behind = anyNews && whole.withholds(s.from, s.level)
 		s.empty = !s.behind
-		if !now.Before(s.due) {
+		if s.empty && !now.Before(s.due) { // or else the fetcher would conclude that there are no records
 			abandoned := s.answer != nil
 			s.renewLocked(now)
 			s.answerLocked(whole.part(s.from), abandoned)

@@ -180,3 +180,23 @@ func TestAFetchSessionShowsStuckTransactionsAndSurvivesEviction(t *testing.T) {
 		c.want(result(), "late")
 	}
 }
+
+// A claim log takes an empty answer, where it has written a record, for a truncation.
+func TestASharedFetchIsNotEmptyBecauseOthersFilledTheResponse(t *testing.T) {
+	c := newCrowd(t)
+	ps, producer := kafkatest.Topic(t, 12), c.client.NewProducer()
+	for _, p := range ps {
+		_, err := producer.ProduceSync(c.ctx, p, text(strings.Repeat("x", 100<<10))) // a response has room for one
+		check(t, err)
+	}
+	var fetching sync.WaitGroup
+	for _, p := range ps {
+		fetching.Go(func() {
+			got, err := c.client.NewFetcher(client.ReadCommitted, 16<<10).Fetch(c.ctx, time.Millisecond, client.Position{TopicPartition: p})
+			if err != nil || len(got) != 1 || len(got[0].Records) != 1 {
+				t.Errorf("%v gave %+v and %v", p, got, err)
+			}
+		})
+	}
+	fetching.Wait()
+}

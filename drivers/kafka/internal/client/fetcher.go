@@ -127,7 +127,7 @@ func (c *Client) NewFetcher(level Isolation, maxBytes int) *Fetcher {
 
 // Fetch reads from the positions, waiting up to wait, or a heartbeat if that is less, for
 // something to read. Throttle times come on top, and a fetch that shares a request with
-// other fetchers may wait twice as long.
+// other fetchers may wait twice as long, or until a response has room for its records.
 //
 // With no wait it answers for every position, in order, as of now. With a wait
 // it returns when the first leader answers, for that leader's partitions in the
