@@ -55,7 +55,7 @@ type Client struct {
 	mu           sync.Mutex // guards the fields below, and additions to tasks
 	sockets      map[*socket]struct{}
 	idle         map[string][]*socket
-	queues       map[string]*requestQueue
+	queues       map[queueKey]*requestQueue
 	fetches      map[string]*brokerFetches
 	watched      []string // the brokers that are alive, longest watched first
 	watchers     int
@@ -77,7 +77,7 @@ func Connect(ctx context.Context, addr string, cfg Config) (*Client, error) {
 		sockets:      map[*socket]struct{}{},
 		connected:    time.Now(),
 		idle:         map[string][]*socket{},
-		queues:       map[string]*requestQueue{},
+		queues:       map[queueKey]*requestQueue{},
 		fetches:      map[string]*brokerFetches{},
 		leaders:      map[string][]int32{},
 		topics:       map[string]topicMetadata{},
@@ -214,7 +214,7 @@ func (c *Client) send(ctx context.Context, addr string, req protocol.Message, wa
 	k := &call{wait: wait, wake: wake}
 	if wait == 0 {
 		var err error
-		if k.leave, err = c.admit(ctx, addr); err != nil {
+		if k.leave, err = c.admit(ctx, queueKey{addr, isWrite(req.ApiKey())}); err != nil {
 			return nil, err
 		}
 	}

@@ -1,3 +1,3 @@
 package client
 
-const OwnFetchLimit = ownFetchLimit
+const OwnFetchLimit, MinRequestLimit = ownFetchLimit, minRequestLimit

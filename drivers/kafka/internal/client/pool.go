@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/segmentio/kafka-go/protocol"
 )
 
 const (
@@ -16,7 +18,7 @@ const (
 	surplusLimit = time.Second
 	usualSockets = 16
 
-	// minRequestLimit is how many requests that do not wait may always be at one broker.
+	// minRequestLimit is how many requests that do not wait may always be at one broker, from each queue.
 	minRequestLimit = 4
 	// Once requests have queued for growthDelay without a break, one more is allowed in each
 	// growthInterval. If these are shorter, a burst opens many sockets. If they are longer, slow
@@ -36,13 +38,31 @@ type requestQueue struct {
 	growth        *time.Timer  // runs while any wait
 }
 
+// A queueKey names one of a broker's two queues. Writes stall while a replica is down, and
+// would then hold up the heartbeats and the lookups of new leaders that keep consumers alive.
+type queueKey struct {
+	addr   string
+	writes bool
+}
+
+// isWrite reports whether a request is answered only when replicas or the controller have stored something.
+func isWrite(key protocol.ApiKey) bool {
+	switch key {
+	case protocol.Produce, protocol.DeleteRecords, protocol.OffsetCommit, protocol.LeaveGroup, protocol.DeleteGroups,
+		protocol.InitProducerId, protocol.AddPartitionsToTxn, protocol.AddOffsetsToTxn, protocol.TxnOffsetCommit, protocol.EndTxn,
+		protocol.CreateTopics, protocol.DeleteTopics, protocol.IncrementalAlterConfigs:
+		return true
+	}
+	return false
+}
+
 // admit waits until a request may be made. Unless it fails, the caller must call leave.
-func (c *Client) admit(ctx context.Context, addr string) (leave func(error), err error) {
+func (c *Client) admit(ctx context.Context, key queueKey) (leave func(error), err error) {
 	c.mu.Lock()
-	q := c.queues[addr]
+	q := c.queues[key]
 	if q == nil {
 		q = &requestQueue{limit: minRequestLimit}
-		c.queues[addr] = q
+		c.queues[key] = q
 	}
 	leave = func(err error) { c.leave(q, err) }
 	if q.active < q.limit {
