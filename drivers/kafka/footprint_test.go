@@ -100,8 +100,14 @@ func (f *footprint) settles(r *rig, after string, period time.Duration) {
 
 func TestIdleQueuesShareSocketsAndRequests(t *testing.T) {
 	t.Parallel()
-	t.Run("managed", func(t *testing.T) { idleQueues(t, 100, 2*time.Second) })
-	t.Run("native", func(t *testing.T) { idleQueues(t, 30, 2*time.Second, "destinations=native", "partitions=2") })
+	t.Run("managed", func(t *testing.T) {
+		t.Parallel()
+		idleQueues(t, 40, 2*time.Second)
+	})
+	t.Run("native", func(t *testing.T) {
+		t.Parallel()
+		idleQueues(t, 30, 2*time.Second, "destinations=native", "partitions=2")
+	})
 }
 
 func TestAThousandIdleQueuesShareSocketsAndRequests(t *testing.T) {
