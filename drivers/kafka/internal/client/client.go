@@ -214,7 +214,7 @@ func (c *Client) send(ctx context.Context, addr string, req protocol.Message, wa
 	k := &call{wait: wait, wake: wake}
 	if wait == 0 {
 		var err error
-		if k.leave, err = c.admit(ctx, queueKey{addr, isWrite(req.ApiKey())}); err != nil {
+		if k.leave, err = c.admit(ctx, queueKey{addr, classOf(req.ApiKey())}); err != nil {
 			return nil, err
 		}
 	}

@@ -20,6 +20,8 @@ const (
 
 	// minRequestLimit is how many requests that do not wait may always be at one broker, from each queue.
 	minRequestLimit = 4
+	// minCommitLimit takes its place for commits. Sessions wait for those, each for several round trips.
+	minCommitLimit = 64
 	// Once requests have queued for growthDelay without a break, one more is allowed in each
 	// growthInterval. If these are shorter, a burst opens many sockets. If they are longer, slow
 	// requests hold up the rest.
@@ -38,22 +40,39 @@ type requestQueue struct {
 	growth        *time.Timer  // runs while any wait
 }
 
-// A queueKey names one of a broker's two queues. Writes stall while a replica is down, and
-// would then hold up the heartbeats and the lookups of new leaders that keep consumers alive.
+// A queueKey names one of a broker's queues.
 type queueKey struct {
-	addr   string
-	writes bool
+	addr  string
+	class requestClass
 }
 
-// isWrite reports whether a request is answered only when replicas or the controller have stored something.
-func isWrite(key protocol.ApiKey) bool {
+// A requestClass has a queue to itself. Whatever writes stalls while a replica is down, and must
+// not hold up the heartbeats and the lookups of new leaders that keep consumers alive.
+type requestClass int
+
+const (
+	readRequest requestClass = iota
+	commitRequest
+	adminRequest
+)
+
+func classOf(key protocol.ApiKey) requestClass {
 	switch key {
-	case protocol.Produce, protocol.DeleteRecords, protocol.OffsetCommit, protocol.LeaveGroup, protocol.DeleteGroups,
-		protocol.InitProducerId, protocol.AddPartitionsToTxn, protocol.AddOffsetsToTxn, protocol.TxnOffsetCommit, protocol.EndTxn,
-		protocol.CreateTopics, protocol.DeleteTopics, protocol.IncrementalAlterConfigs:
-		return true
+	case protocol.OffsetCommit, protocol.InitProducerId, protocol.AddPartitionsToTxn, protocol.AddOffsetsToTxn,
+		protocol.Produce, protocol.TxnOffsetCommit, protocol.EndTxn:
+		return commitRequest
+	case protocol.CreateTopics, protocol.DeleteTopics, protocol.DeleteRecords, protocol.IncrementalAlterConfigs,
+		protocol.LeaveGroup, protocol.DeleteGroups:
+		return adminRequest
 	}
-	return false
+	return readRequest
+}
+
+func (c requestClass) minLimit() int {
+	if c == commitRequest {
+		return minCommitLimit
+	}
+	return minRequestLimit
 }
 
 // admit waits until a request may be made. Unless it fails, the caller must call leave.
@@ -61,7 +80,7 @@ func (c *Client) admit(ctx context.Context, key queueKey) (leave func(error), er
 	c.mu.Lock()
 	q := c.queues[key]
 	if q == nil {
-		q = &requestQueue{limit: minRequestLimit}
+		q = &requestQueue{limit: key.class.minLimit()}
 		c.queues[key] = q
 	}
 	leave = func(err error) { c.leave(q, err) }
@@ -132,9 +151,9 @@ func (q *requestQueue) advance() {
 
 // shrinkPoolLocked lowers each limit that has not had to grow, and removes the sockets that are to be closed.
 func (c *Client) shrinkPoolLocked() (unused []*socket) {
-	for _, q := range c.queues {
+	for key, q := range c.queues {
 		if !q.grown { // bursts use any limit in full, however little they need it
-			q.limit = max(min(q.peak, q.limit*3/4), minRequestLimit)
+			q.limit = max(min(q.peak, q.limit*3/4), key.class.minLimit())
 		}
 		q.peak, q.grown = q.active, false
 	}

@@ -30,7 +30,7 @@ func TestStalledWritesHoldUpNeitherHeartbeatsNorLookups(t *testing.T) {
 		if key != protocol.OffsetCommit {
 			return kafkatest.Pass
 		}
-		if stalled.Add(1) == client.MinRequestLimit+1 {
+		if stalled.Add(1) == client.MinCommitLimit+1 {
 			close(queued)
 		}
 		return kafkatest.Swallow
@@ -47,5 +47,19 @@ func TestStalledWritesHoldUpNeitherHeartbeatsNorLookups(t *testing.T) {
 	_, err := c.Offsets(ctx, client.HighWatermark, p)
 	if check(t, err); stalled.Load() >= writes {
 		t.Fatal("they were answered only when all the writes had been sent")
+	}
+}
+
+func TestFiftySessionsCommitWithoutTakingTurns(t *testing.T) {
+	t.Parallel()
+	for _, key := range []protocol.ApiKey{
+		protocol.OffsetCommit, protocol.AddPartitionsToTxn, protocol.AddOffsetsToTxn, protocol.Produce, protocol.TxnOffsetCommit, protocol.EndTxn,
+	} {
+		c := kafkatest.Connect(t, client.Config{})
+		for n := range 50 {
+			if !c.AdmitsAtOnce(kafkatest.Addr(t), key) {
+				t.Fatalf("a %v request queues behind %d others", key, n)
+			}
+		}
 	}
 }
