@@ -33,6 +33,7 @@ func indexOf(rows []Row) index {
 func Tables(rows []Row) string {
 	x := indexOf(rows)
 	var b strings.Builder
+	x.serve(&b, rows)
 	for _, t := range titles {
 		fmt.Fprintf(&b, "### %s\n\n", t.title)
 		x.againstRaw(&b, t.backend)
@@ -44,7 +45,6 @@ func Tables(rows []Row) string {
 		}
 		x.againstOthers(&b, t.backend, others)
 	}
-	x.serve(&b, rows)
 	b.WriteString("### mem\n\n")
 	x.mem(&b)
 	x.scale(&b)
