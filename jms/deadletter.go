@@ -153,14 +153,14 @@ func (s *Session) deadLetterLocked(dl deadLetter) {
 func (s *Session) sendDeadLetter(dl deadLetter) error {
 	bare := s.conn.passedOn(dl.delivery.Message, s.conn.temporaries.brokerName(dl.to.d))
 	bare.Expiration, bare.Properties = 0, withoutFailureProperties(bare.Properties)
-	labels := deadletter.Forget(bare.Properties, dl.to.d.Name)
 	full := bare
 	full.Properties = withOrigin(bare.Properties, dl.delivery.origin(), dl.delivery.source.owner.target())
 	full.Properties[PropDeadLetterReason] = strings.ToValidUTF8(fmt.Sprintf("%.*s", maxReason, dl.reason.Error()), "?")
 	full.Properties[PropDeadLetterCount] = int32(dl.count)
-	maps.Copy(full.Properties, labels)
+	maps.Copy(full.Properties, deadletter.Labels(bare.Properties, dl.to.d.Name))
 	err := dl.delivery.source.session.sendConfirmed(&full)
 	if errors.Is(err, ErrTooLarge) {
+		deadletter.ForgetOrigin(bare.Properties)
 		err = dl.delivery.source.session.sendConfirmed(&bare)
 	}
 	return err

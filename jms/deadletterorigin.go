@@ -114,14 +114,16 @@ func hasTwoOrigins(conn driver.Conn, m *driver.Message, t driver.Target, deadLet
 	if !wroteDeadLetter(m) {
 		return false
 	}
-	if deadletter.MovedByClassic(m.Properties, deadLetters.d.Name) {
+	later := *m
+	later.Properties = deadletter.WithoutEarlier(m.Properties)
+	if deadletter.MovedByClassic(later.Properties, deadLetters.d.Name) {
 		return true
 	}
 	reader, ok := conn.(driver.OriginReader)
 	if !ok {
 		return false
 	}
-	recorded, ok := reader.DeadLetterOrigin(m)
+	recorded, ok := reader.DeadLetterOrigin(&later)
 	return ok && (recorded.Destination != t.Destination || recorded.Subscription != t.Subscription)
 }
 

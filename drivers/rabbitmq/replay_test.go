@@ -192,12 +192,25 @@ func TestReplayFollowsNoStaleOrigin(t *testing.T) {
 	r.replay(conn, last, 1)
 	r.awaitReady(second, 1)
 
-	// Ours is the later one.
+	// Ours is the later one, and the letter keeps the broker's.
 	take(second, byBroker, reject)
 	move(dead, first)
-	take(first, jms.RedeliveryPolicy{DeadLetter: last}, reject)
+	var record any
+	take(first, jms.RedeliveryPolicy{DeadLetter: last}, func(m *jms.Message) error { record = m.Properties["x-death"]; return reject(m) })
+	for m, err := range s.Browse(r.Ctx, last, "") {
+		if r.Check(err); record == nil || m.Properties["x-death"] != record {
+			t.Errorf("the message had the x-death %v, and its dead letter has %v", record, m.Properties["x-death"])
+		}
+	}
 	r.replay(conn, last, 1)
 	r.awaitReady(first, 1)
+
+	// The broker has replaced the record that ours followed.
+	take(first, byBroker, reject)
+	move(dead, first)
+	take(first, jms.RedeliveryPolicy{DeadLetter: second}, reject)
+	take(second, byBroker, reject)
+	r.wantLeft(conn, dead, jms.ErrInvalidDestination, "disagree")
 
 	// It was parked with no count, and nothing tells which is.
 	r.Check(s.Send(r.Ctx, last, &jms.Message{Properties: map[string]any{

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -144,9 +145,9 @@ func (f *forwarder) park(ctx context.Context, tr *transfer, reason error) error 
 	queue := f.bridge.config.Park
 	bare := tr.message.Clone()
 	bare.ReplyTo = tr.replyTo
-	labels := deadletter.Forget(bare.Properties, queue.Name())
+	maps.DeleteFunc(bare.Properties, func(name string, _ any) bool { return strings.HasPrefix(name, "polyjms_dlq_") }) // of an earlier failure
 	labelled := bare.Clone()
-	for name, value := range labels {
+	for name, value := range deadletter.Labels(bare.Properties, queue.Name()) {
 		labelled.SetProperty(name, value)
 	}
 	labelled.SetProperty(jms.PropDeadLetterCount, int32(bare.DeliveryCount()))
@@ -156,6 +157,7 @@ func (f *forwarder) park(ctx context.Context, tr *transfer, reason error) error 
 	producer, err := f.in.NewProducer(ctx, queue, jms.WithOriginalHeaders(), jms.WithTTL(0), jms.WithDeliveryMode(jms.Persistent))
 	if err == nil {
 		if err = sendConfirmed(ctx, f.in, producer, labelled); isRefusal(err) { // It has no room for more properties.
+			deadletter.ForgetOrigin(bare.Properties)
 			err = sendConfirmed(ctx, f.in, producer, bare)
 		}
 	}
