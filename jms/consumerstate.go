@@ -24,7 +24,6 @@ type consumerState struct {
 	phase           consumerPhase
 	opened          bool            // it has been given to the application, so it is restored
 	interrupted     bool            // it has lost a driver consumer
-	takenBack       bool            // the broker ended the last one, on a sound connection
 	lastRetry       time.Time       // when a delivery was last handed over again
 	driverConsumer  *driverConsumer // nil while reconnecting
 	subscribing     int             // goroutines that are opening a driver consumer for it
@@ -179,9 +178,6 @@ func (cs *consumerState) subscribeLocked(ctx context.Context, ds *driverSession)
 // loseDriverConsumerLocked forgets the driver consumer, and marks all its deliveries as
 // lost.
 func (cs *consumerState) loseDriverConsumerLocked() {
-	if dcons := cs.driverConsumer; dcons != nil {
-		cs.takenBack = dcons.failure != nil && !dcons.session.ended()
-	}
 	cs.driverConsumer, cs.interrupted = nil, true
 	for d := range cs.deliveries.all() {
 		cs.loseLocked(d)

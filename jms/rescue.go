@@ -10,8 +10,7 @@ import (
 
 // A broker that counts every return removes a message at its delivery limit, although only lost
 // connections or a neighbour's crashes may have brought it there. No request resets that count. So the
-// message is rescued just before: a copy at the back of its queue replaces it. A dead letter does only
-// if the broker keeps taking it back while it waits here, since it would then be lost by that waiting.
+// message is rescued just before: a copy at the back of its queue replaces it, or else a dead letter.
 
 var errAtLimit = errors.New("the broker has taken it back so often that it would soon remove it at the queue's delivery limit")
 
@@ -34,9 +33,9 @@ func (s *Session) rescueLocked(dl deadLetter) {
 	cs := d.source.owner
 	w, mayCopy := d.retryCopy(0, dl.count)
 	mayCopy = mayCopy && (w.GroupID == "" || !cs.src.GroupOrder)
-	mayDeadLetter := cs.takenBack && !dl.to.IsZero() && cs.canDeadLetterLocked()
+	mayDeadLetter := !dl.to.IsZero() && cs.canDeadLetterLocked()
 	s.mu.Unlock()
-	kind, report, err := EventWarning, fmt.Errorf("message %s was moved to the back of its queue, as %w", d.Message.ID, errAtLimit), errors.New("a copy cannot take its place")
+	kind, report, err := EventWarning, fmt.Errorf("message %s was moved to the back of its queue, as %w", d.Message.ID, errAtLimit), errors.New("it has no dead-letter queue")
 	if mayCopy {
 		err = d.source.session.sendConfirmed(&w)
 	}

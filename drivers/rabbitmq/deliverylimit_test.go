@@ -189,7 +189,8 @@ func outagesBeyondAPolicysLimit(r *rig) {
 	}
 }
 
-func TestHealthyMessagesAtAKnownDeliveryLimitAreHandled(t *testing.T) {
+// One more lost connection would have the broker delete these messages.
+func TestMessagesThatLostConnectionsBroughtToAKnownLimitAreMoved(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	for _, options := range [][]jms.ServeOption{nil, {jms.WithGroupOrder()}} {
@@ -201,8 +202,9 @@ func TestHealthyMessagesAtAKnownDeliveryLimitAreHandled(t *testing.T) {
 		conn := r.Dial(jms.WithRedelivery(jms.RedeliveryPolicy{DeadLetter: dead}), jms.WithEvents(func(jms.Event) {}))
 		stop := r.serveApart(conn, q, func(ctx context.Context, s *jms.Session, m *jms.Message) error { return s.Send(ctx, out, m) }, options...)
 		r.Eventually("all have left the queue", func() bool { return r.ready(out)+r.ready(dead) == n })
-		if stop(); r.ready(dead) > 0 {
-			t.Errorf("with %d options, a healthy message was dead-lettered", len(options))
+		stop()
+		if want := n * len(options); r.ready(dead) != want { // With group order, a copy cannot take a message's place.
+			t.Errorf("%d messages were dead-lettered, want %d", r.ready(dead), want)
 		}
 	}
 }

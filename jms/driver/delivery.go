@@ -83,8 +83,7 @@ type Delivery struct {
 	NearLimit bool
 
 	// AtLimit says that the broker removes this message at one of its next few returns. It is
-	// then replaced by a copy on its queue. If it cannot be, and the broker has just taken it back
-	// from a consumer whose connection was sound, it is dead-lettered.
+	// then replaced by a copy on its queue, or else dead-lettered.
 	AtLimit bool
 
 	// Err is set if the message could not be decoded. Message then holds what
