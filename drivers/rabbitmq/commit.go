@@ -241,7 +241,7 @@ func (t *commit) transact(sends []*publish.Message, unapplied func(error) error)
 	if len(sends) == 0 && len(t.acks) == 0 {
 		return nil
 	}
-	ch, err := t.session.sharedChannel()
+	ch, err := t.session.sharedChannel("")
 	if err != nil {
 		return unapplied(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/management"
@@ -101,6 +102,10 @@ type Config struct {
 	Management string
 
 	delayLevels *atomic.Int64 // those of an earlier connection, or nil
+
+	// timedOut has the sources whose next channel needs a marker. It outlasts a connection: the broker
+	// may deliver on a channel that it has timed out, and the client library then ends the connection.
+	timedOut *sync.Map
 }
 
 func open(u *driver.URL) (driver.Connector, error) {

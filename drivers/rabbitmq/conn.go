@@ -40,6 +40,7 @@ func connect(ctx context.Context, config Config, o driver.Options, addr string) 
 	if err != nil {
 		return nil, err
 	}
+	config.timedOut = cmp.Or(config.timedOut, new(sync.Map))
 	c := &conn{config: config, client: client, topology: topology.New(client, topology.Options{
 		DelayLevels: cmp.Or(config.delayLevels, new(atomic.Int64)), QueueType: topology.Type(config.QueueType), TopicExchange: config.TopicExchange,
 		PlainQueues: config.PlainQueues, NoCreate: config.NoCreate, AllowScan: config.AllowScan,

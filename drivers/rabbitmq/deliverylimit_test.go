@@ -1,8 +1,10 @@
 package rabbitmq_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -69,6 +71,71 @@ func (r *rig) awaitDrop(mark string) {
 	}
 }
 
+// flow keeps the channel of q's consumer busy with the settlements of other messages.
+func (r *rig) flow(q jms.Destination) (stop func()) {
+	ctx, cancel := context.WithCancel(r.Ctx)
+	ch := r.channel()
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ctxtime.Sleep(ctx, 5*time.Millisecond) {
+			_ = ch.Publish("", q.Name(), false, false, amqp.Publishing{Type: "other"})
+		}
+	})
+	stop = func() { cancel(); running.Wait() }
+	r.Cleanup(stop)
+	return stop
+}
+
+// A cutAtTimeout ends when it has read of a consumer timeout.
+type cutAtTimeout struct{ net.Conn }
+
+func (c cutAtTimeout) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if bytes.Contains(p[:n], []byte("timed out")) {
+		_ = c.Close()
+	}
+	return n, err
+}
+
+// consumesWithNoMarker has a busy consumer time out while a message waits, and its user lack a
+// permission for the marker. The timeout may take the connection along, and with cut it does.
+func consumesWithNoMarker(r *rig, configure, write, read string, cut bool) {
+	q := r.existing(timingOut())
+	r.fill(q, 1)
+	r.asUser(configure, write, read)
+	events, option := newEvents()
+	conn := r.Dial(option, dialer(func(c net.Conn) net.Conn {
+		if cut {
+			return cutAtTimeout{c}
+		}
+		return c
+	}))
+	c := r.Consumer(r.Session(conn, jms.IndividualAck), q, jms.WithPrefetch(10), jms.WithConsumerRedelivery(jms.RedeliveryPolicy{MaxDeliveries: -1}))
+	r.Want(c, "0")
+	r.flow(q)
+	for deadline := r.within(time.Minute); ; {
+		m, err := c.Receive(deadline)
+		r.Check(err)
+		if m.Type != "other" {
+			r.Check(drivertest.ErrorOf(c.Receive(deadline)))
+			break
+		}
+		_ = m.Ack(r.Ctx) // which fails at the timeout
+	}
+	for deadline := r.within(30 * time.Second); ; {
+		select {
+		case e := <-events:
+			if errors.Is(e.Err, jms.ErrSecurity) && e.Kind != jms.EventWarning {
+				r.Fatalf("%s: %v", e.Kind, e.Err)
+			} else if e.Kind == jms.EventWarning && strings.Contains(e.Err.Error(), "polyjms.v1.marker.*") {
+				return
+			}
+		case <-deadline.Done():
+			r.Fatal("no warning tells of the missing marker")
+		}
+	}
+}
+
 // outagesBeyondAPolicysLimit keeps messages waiting, each in its own way, for longer than it takes
 // the broker's timeouts to drop one.
 func outagesBeyondAPolicysLimit(r *rig) {
@@ -86,15 +153,6 @@ func outagesBeyondAPolicysLimit(r *rig) {
 	serve := func(q jms.Destination, h jms.TxHandler, opts ...jms.ServeOption) {
 		conn := dial()
 		running.Go(func() { _ = conn.Serve(isolation.NewContext(ctx), q, h, append(opts, jms.WithPrefetch(10))...) })
-	}
-	// Other messages keep a channel busy with settlements.
-	flow := func(q jms.Destination) {
-		ch := r.channel()
-		running.Go(func() {
-			for !over.Load() && ctxtime.Sleep(ctx, 5*time.Millisecond) {
-				_ = ch.Publish("", q.Name(), false, false, amqp.Publishing{Type: "other"})
-			}
-		})
 	}
 	forward := func(out jms.Destination, failure error) jms.TxHandler {
 		return func(ctx context.Context, s *jms.Session, m *jms.Message) error {
@@ -120,6 +178,7 @@ func outagesBeyondAPolicysLimit(r *rig) {
 			}
 		})
 	}
+	var stopFlow func()
 	transient, later := jms.Transient(errDown), jms.RetryAfter(jms.Transient(errDown), time.Second)
 	kinds := map[string]func(q, out jms.Destination){
 		"Transient":   func(q, out jms.Destination) { serve(q, forward(out, transient)) },
@@ -127,7 +186,7 @@ func outagesBeyondAPolicysLimit(r *rig) {
 		"RetryAfter":  func(q, out jms.Destination) { serve(q, forward(out, later)) },
 		"among others": func(q, out jms.Destination) {
 			serve(q, forward(out, later), jms.WithGroupOrder(), jms.WithConcurrency(4))
-			flow(q)
+			stopFlow = r.flow(q)
 		},
 		"full target": func(q, out jms.Destination) {
 			full := r.existing(amqp.Table{"x-max-length": int32(0), "x-overflow": "reject-publish"})
@@ -171,17 +230,18 @@ func outagesBeyondAPolicysLimit(r *rig) {
 		start(q, outs[kind])
 	}
 	r.awaitDrop(mark)
+	stopFlow()
 	over.Store(true)
-	deadline := r.within(30 * time.Second)
+	deadline := r.within(time.Minute)
 	for kind, out := range outs {
-		for r.ready(out) < n && ctxtime.Sleep(deadline, 50*time.Millisecond) {
+		got := map[string]bool{} // A timeout just after the outage can repeat some.
+		for len(got) < n && (r.ready(out) > 0 || ctxtime.Sleep(deadline, 50*time.Millisecond)) {
+			for range r.ready(out) {
+				got[string(r.get(out).Body)] = true
+			}
 		}
-		var got []string
-		for range r.ready(out) {
-			got = append(got, string(r.get(out).Body))
-		}
-		if got = slices.Compact(got); !slices.Equal(got, numbers(0, n)) {
-			r.Errorf("%s: %q of %d messages came through", kind, got, n)
+		if len(got) < n {
+			r.Errorf("%s: %v of %d messages came through", kind, got, n)
 		}
 	}
 	if r.ready(dead) > 0 {

@@ -34,14 +34,12 @@ type session struct {
 	// refused, and a reply to a requester whose node has died would fail it for ever.
 	confirmNext atomic.Bool
 
-	// markNext gives the next receiving channel a marker: see [settle.Channel.NeedsMarker].
-	markNext atomic.Bool
-
 	replayed sync.Map // by queue, the result of [session.prepareReplay]
 
-	sharedMu sync.Mutex // guards the next two fields, and is held while the shared channel is opened
-	shared   numberedChannel
-	closed   bool
+	sharedMu    sync.Mutex // guards the next three fields, and is held while the shared channel is opened
+	shared      numberedChannel
+	firstSource string // the first that the shared channel was wanted for
+	closed      bool
 
 	mu        sync.Mutex // guards the fields below
 	channels  map[driver.Tag]*settle.Channel
@@ -93,7 +91,7 @@ func (s *session) Subscribe(ctx context.Context, src driver.Source, sink driver.
 	if src.Destination.Topic && src.Subscription == "" {
 		src.GroupOrder = false // its queue ends with its only consumer
 	}
-	key := src.Destination.String() + src.Subscription
+	key := sourceKey(src)
 	s.mu.Lock()
 	err := s.forbidden[key]
 	delete(s.forbidden, key)
@@ -118,13 +116,15 @@ func (s *session) Subscribe(ctx context.Context, src driver.Source, sink driver.
 	return c, nil
 }
 
+func sourceKey(src driver.Source) string { return src.Destination.String() + src.Subscription }
+
 func (s *session) startConsumer(config consume.Config) (c *consume.Consumer, err error) {
 	t, src := s.conn.topology, config.Source
 	var ch numberedChannel
 	if s.transacted {
-		ch, err = s.sharedChannel()
+		ch, err = s.sharedChannel(sourceKey(src))
 	} else {
-		ch, err = s.openChannel(topology.ReadingRole(src.Destination))
+		ch, err = s.openChannel(topology.ReadingRole(src.Destination), sourceKey(src))
 	}
 	if err != nil {
 		return nil, err
@@ -164,10 +164,20 @@ func (s *session) startConsumer(config consume.Config) (c *consume.Consumer, err
 	return c, err
 }
 
-func (s *session) openChannel(r amqpconn.Role) (numberedChannel, error) {
-	ch, err := settle.Open(s.conn.client, r)
-	if err == nil && s.markNext.Swap(false) {
-		err = s.takeMarker(ch)
+// openChannel opens a receiving channel, with a marker if the last one for that source needed one.
+func (s *session) openChannel(r amqpconn.Role, source string) (numberedChannel, error) {
+	timedOut := s.conn.config.timedOut
+	open := func() (*settle.Channel, error) {
+		return settle.Open(s.conn.client, r, func() { timedOut.Store(source, true) })
+	}
+	ch, err := open()
+	if err == nil && timedOut.CompareAndDelete(source, true) {
+		if err = s.takeMarker(ch); err != nil { // Messages are consumed all the same.
+			s.conn.client.Warn(fmt.Errorf("messages that wait for a retry keep meeting the broker's consumer_timeout, which counts towards a quorum queue's delivery limit; "+
+				"raise that timeout, or let the driver use the queues %s: %w", names.Marker("*"), err))
+			_ = ch.Close() // A refusal may have closed it already.
+			ch, err = open()
+		}
 	}
 	if err != nil {
 		return numberedChannel{}, err
@@ -179,21 +189,15 @@ func (s *session) openChannel(r amqpconn.Role) (numberedChannel, error) {
 	return numberedChannel{ch, s.lastBase}, nil
 }
 
-// takeMarker fails only with ch. Without a marker, messages are still consumed.
 func (s *session) takeMarker(ch *settle.Channel) error {
 	queue, remove, err := s.conn.topology.NewMarker(ch.Connection())
 	if err != nil {
-		s.conn.client.Warn(fmt.Errorf("messages that wait for a retry keep meeting the broker's consumer_timeout, which counts towards a quorum queue's delivery limit; "+
-			"raise that timeout, or let the driver use the queues %s: %w", names.Marker("*"), err))
-		return nil
+		return err
 	}
 	return ch.TakeMarker(queue, remove)
 }
 
 func (s *session) closeChannel(ch numberedChannel) error {
-	if ch.NeedsMarker() {
-		s.markNext.Store(true)
-	}
 	s.mu.Lock()
 	delete(s.channels, ch.base)
 	s.mu.Unlock()
@@ -201,20 +205,21 @@ func (s *session) closeChannel(ch numberedChannel) error {
 }
 
 // sharedChannel returns the receiving channel of a transacted session, which it
-// replaces if the broker has closed it.
-func (s *session) sharedChannel() (_ numberedChannel, err error) {
+// replaces if the broker has closed it. The source is empty for a commit.
+func (s *session) sharedChannel(source string) (_ numberedChannel, err error) {
 	s.sharedMu.Lock()
 	defer s.sharedMu.Unlock()
 	if s.closed {
 		return numberedChannel{}, publish.ErrClosed
 	}
+	s.firstSource = cmp.Or(s.firstSource, source)
 	if s.shared.Channel != nil {
 		if !s.shared.IsClosed() {
 			return s.shared, nil
 		}
 		_ = s.closeChannel(s.shared)
 	}
-	s.shared, err = s.openChannel(amqpconn.Committing)
+	s.shared, err = s.openChannel(amqpconn.Committing, s.firstSource)
 	return s.shared, err
 }
 

@@ -56,6 +56,14 @@ func TestAWaitThatOutlastsTheConsumerTimeout(t *testing.T) {
 		outagesBeyondAPolicysLimit(newRig(t))
 	})
 
+	const all, own = ".*", `^(test-|amq\.default$)`
+	for lacking, may := range map[string][3]string{"configure": {own, all, all}, "write": {all, "^$", all}, "read": {all, all, own}} {
+		t.Run("goes on with no permission to "+lacking+" a marker", func(t *testing.T) {
+			t.Parallel()
+			consumesWithNoMarker(newRig(t), may[0], may[1], may[2], lacking == "write")
+		})
+	}
+
 	// The timeout still applies to a handler that hangs, and here takes its message to the limit.
 	for kind, options := range map[jms.EventKind][]jms.ConsumerOption{jms.EventWarning: nil, jms.EventDeadLettered: {jms.WithGroupOrder()}} {
 		t.Run("ends with a move at a known limit/"+string(kind), func(t *testing.T) {

@@ -2,6 +2,7 @@ package amqpconn
 
 import (
 	"context"
+	"strings"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,7 +15,8 @@ type Channel struct {
 	Connection *Connection
 
 	closes chan *amqp.Error
-	once   sync.Once // sets reason
+	once   sync.Once // sets cause and reason
+	cause  error     // as the library gave it
 	reason error
 }
 
@@ -45,9 +47,16 @@ func (ch *Channel) Explain(err error) error {
 		if e := <-ch.closes; e != nil {
 			err = e
 		}
-		ch.reason = ch.Connection.explain(err)
+		ch.cause, ch.reason = err, ch.Connection.explain(err)
 	})
 	return ch.reason
+}
+
+// TimedOut reports whether the broker closed the channel at its consumer timeout, even if the
+// connection has ended since. [Channel.Explain] must have been called after the channel closed.
+func (ch *Channel) TimedOut() bool {
+	code, text := Refusal(ch.cause)
+	return code == amqp.PreconditionFailed && strings.Contains(text, "timed out")
 }
 
 // AwaitRoom holds a publisher back while the broker does not read.

@@ -64,7 +64,7 @@ func openBrowser(client *amqpconn.Client, t *topology.Topology, src driver.Sourc
 		return nil, err
 	}
 	b := new(browser)
-	if b.channel, err = settle.Open(client, topology.ReadingRole(src.Destination)); err != nil {
+	if b.channel, err = settle.Open(client, topology.ReadingRole(src.Destination), func() {}); err != nil {
 		return nil, err
 	}
 	b.visit = func(d *amqp.Delivery, _ bool) bool {

@@ -33,6 +33,8 @@ type Channel struct {
 	amqp   *amqpconn.TxChannel
 	marker func() // removes the queue of the marker; nil if there is none: see [Channel.TakeMarker]
 
+	needsMarker func() // see [Open]
+
 	// The call lock is held while a request is under way, and guards the next five fields.
 	// A function whose name ends in CallLocked needs it, and one in Locked alone needs mu.
 	prefetch  int         // as last set
@@ -64,13 +66,14 @@ type arrival struct {
 	delivery *amqp.Delivery
 }
 
-// Open opens a Channel on the connection for r.
-func Open(client *amqpconn.Client, r amqpconn.Role) (*Channel, error) {
+// Open opens a Channel on the connection for r. If it times out while deliveries wait, it calls
+// needsMarker before it tells the receivers: see [Channel.TakeMarker].
+func Open(client *amqpconn.Client, r amqpconn.Role, needsMarker func()) (*Channel, error) {
 	tx, err := client.OpenTxChannel(r)
 	if err != nil {
 		return nil, err
 	}
-	ch := &Channel{client: client, amqp: tx, next: 1, early: map[uint64]arrival{}, unsettled: map[uint64]origin{}, receivers: map[*Receiver]bool{}}
+	ch := &Channel{client: client, amqp: tx, needsMarker: needsMarker, next: 1, early: map[uint64]arrival{}, unsettled: map[uint64]origin{}, receivers: map[*Receiver]bool{}}
 	ch.advanced.L, ch.lastCall = &ch.mu, make(chan struct{})
 	close(ch.lastCall)
 	if !client.Go(func() { <-tx.Done(); _ = ch.call(func() error { return nil }) }) { // which tells the receivers
@@ -108,9 +111,7 @@ func (ch *Channel) runCallLocked(f func() error) error {
 		ch.reattachCallLocked()
 	}
 	ch.cancelled = nil
-	if !ch.IsClosed() {
-		_ = ch.holdCallLocked() // this fails only with the channel
-	}
+	_ = ch.holdCallLocked() // this fails only with the channel
 	ch.mu.Lock()
 	ch.calls--
 	for r := range ch.receivers {
@@ -122,6 +123,10 @@ func (ch *Channel) runCallLocked(f func() error) error {
 	}
 	reason := ch.amqp.Explain(amqp.ErrClosed)
 	ch.mu.Lock()
+	// A channel with a marker needs none again, since a policy has then given the marker a timeout too.
+	if ch.err == nil && ch.waiting && ch.marker == nil && ch.amqp.TimedOut() {
+		ch.needsMarker()
+	}
 	receivers := ch.receivers
 	ch.err, ch.receivers = reason, nil
 	clear(ch.unsettled)

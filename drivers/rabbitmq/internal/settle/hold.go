@@ -1,13 +1,5 @@
 package settle
 
-import (
-	"strings"
-
-	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/amqpconn"
-)
-
 // The broker closes a channel whose oldest delivery has had no answer within the consumer timeout.
 // A quorum queue counts that against every message that the channel had, up to a delivery limit
 // that a client cannot see. So deliveries that wait on purpose are held: they get a basic.nack
@@ -62,6 +54,9 @@ func (ch *Channel) lastUnsettledLocked(upTo uint64) (last uint64) {
 
 // holdCallLocked makes the open transaction hold what the receivers need.
 func (ch *Channel) holdCallLocked() error {
+	if ch.IsClosed() { // ch.waiting stays as it was before.
+		return nil
+	}
 	var old uint64
 	ch.mu.Lock()
 	ch.waiting = false
@@ -92,15 +87,6 @@ func (ch *Channel) endHoldCallLocked() error {
 	}
 	ch.held = 0
 	return ch.amqp.TxRollback()
-}
-
-// NeedsMarker reports whether the channel has timed out while deliveries were waiting. One that
-// had a marker needs none again, since a policy has then given the marker a timeout too.
-func (ch *Channel) NeedsMarker() bool {
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	code, text := amqpconn.Refusal(ch.err)
-	return ch.waiting && ch.marker == nil && code == amqp.PreconditionFailed && strings.Contains(text, "timed out")
 }
 
 // TakeMarker takes the message of a queue with no consumer timeout as the marker. It must be
