@@ -66,7 +66,7 @@ func (l Segments) Covers(span Span, done OffsetSet) bool {
 	return true
 }
 
-// Add inserts a copy of a valid segment. It forgets the first ones if they are all done, or take too much room.
+// Add inserts a copy of a valid segment. It forgets those that are all done, and the first ones if they take too much room.
 func (l *Segments) Add(s Segment, done OffsetSet) {
 	list := *l
 	i := list.after(s.Span[1])
@@ -77,6 +77,8 @@ func (l *Segments) Add(s Segment, done OffsetSet) {
 		s.Runs = slices.Clone(s.Runs)
 		list = slices.Insert(list, i, s)
 	}
+	last := list[len(list)-1] // tells who is reading
+	list = append(slices.DeleteFunc(list[:len(list)-1], func(s Segment) bool { return done.contains(s.Span) }), last)
 	first := len(list) - 1
 	for size := 0; first > 0; first-- {
 		if size += len(list[first].Runs) + segmentOverhead; size > maxIndexBytes {
@@ -84,10 +86,9 @@ func (l *Segments) Add(s Segment, done OffsetSet) {
 		}
 	}
 	*l = slices.Delete(list, 0, first)
-	l.prune(done)
 }
 
-// prune forgets the first segments while they are all done. It keeps the last, which tells who is reading.
+// prune forgets the first segments while they are all done. Like Add, it keeps the last.
 func (l *Segments) prune(done OffsetSet) {
 	n := 0
 	for n < len(*l)-1 && done.contains((*l)[n].Span) {

@@ -156,6 +156,18 @@ func TestALongIndexIsSplitAndBounded(t *testing.T) {
 	}
 }
 
+// The first message may be delayed for a day, and every snapshot meanwhile has the index.
+func TestSettledSegmentsDoNotPileUpBehindAPendingOne(t *testing.T) {
+	data := slices.Repeat([]claims.Entry{{Content: claims.Selected}}, 10_000)
+	var kept claims.Segments
+	for i := range data {
+		if kept.Add(describe(data, i, i+1)[0], claims.OffsetSet{{1, max(int64(i), 2)}}); len(kept) > 2 || kept.At(0) == nil {
+			t.Fatalf("after %d messages, %d segments are kept, from %v on", i+1, len(kept), kept[0].Span)
+		}
+	}
+	wantAgreement(t, kept, data)
+}
+
 func TestTheRunsOfASegmentAreFrozen(t *testing.T) {
 	plain := claims.Entry{Content: claims.Selected, Priority: 4}
 	data := []claims.Entry{plain, plain, {}, {Content: claims.Unselected}, {Content: claims.Selected, Priority: 9, Key: 7, Expiration: 300, DeliveryTime: 5}}
