@@ -5,14 +5,21 @@ import (
 	"context"
 	"encoding/binary"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/client"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/client/kafkatest"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/managed"
+	"github.com/polyjms/polyjms/drivers/kafka/internal/replica"
 	"github.com/polyjms/polyjms/jms"
+	"github.com/polyjms/polyjms/jms/driver"
 )
 
 // A byteCounter counts the bytes of the responses that name a queue's data topic, and of all others.
@@ -292,6 +299,83 @@ func TestFollowersGoOnWithoutTheIndexer(t *testing.T) {
 			r.WantNothing(members[1].consumer)
 		})
 	}
+}
+
+// queueState reads the claim log of a queue that has had a consumer.
+func (r *rig) queueState(q jms.Destination) *claims.Group {
+	r.Helper()
+	state, err := journal.Read[claims.Command, claims.Result](r.Ctx, r.wire, q.Name()+".jms-queue", claims.New, func(*claims.State) bool { return false })
+	r.Check(err)
+	return state.Groups[""]
+}
+
+// Idle workers have credit for many jobs, however long those take.
+func TestABurstIsSharedOutAmongIdleConnections(t *testing.T) {
+	t.Parallel()
+	const connections, jobs, size = 4, 16, 16 << 10
+	r := newRig(t)
+	q := jms.Queue(r.name())
+	r.touch(q)
+	ctx, stop := context.WithCancel(r.Ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	var handled atomic.Int64
+	for range connections {
+		conn := r.Dial()
+		running.Go(func() {
+			if err := (workload{mode: "serve"}).receive(ctx, conn, q, nil, func() {}, func(*jms.Message) { handled.Add(1) }); ctx.Err() == nil {
+				r.Error(err)
+			}
+		})
+	}
+	r.send(workload{messages: 1, size: size, batch: 1}, q) // from which they learn of each other
+	r.Eventually("all connections wait", func() bool {
+		g := r.queueState(q)
+		return handled.Load() == 1 && len(g.Waiters) == connections && g.Indexes[""] != nil && len(g.Indexes[""].Members) == connections
+	})
+
+	at := client.Position{TopicPartition: client.TopicPartition{Topic: q.Name() + ".jms-queue"}}
+	at.Offset = r.offset(at.Topic, client.HighWatermark)
+	burst := r.offset(q.Name(), client.HighWatermark)
+	r.send(workload{messages: jobs, size: size, batch: jobs}, q)
+	// Only the first claim is certain: on a busy machine, the later ones may overtake.
+	for f := r.wire.NewFetcher(client.ReadUncommitted, 0); ; {
+		got, err := journal.Fetch(r.Ctx, f, at)
+		r.Check(err)
+		for _, raw := range got.Records {
+			if rec, _ := replica.Decode[claims.Command](raw.Value); rec.Do != nil && slices.Contains(rec.Do.Offsets, burst) {
+				if rec.Do.Want > jobs/2 {
+					t.Errorf("one of %d connections claimed up to %d of %d jobs", connections, rec.Do.Want, jobs)
+				}
+				return
+			}
+		}
+		at.Offset = got.Next
+	}
+}
+
+// A log outlives its last consumer if another is just opening. A program that selects each reply by
+// its correlation id must not leave indexes behind then.
+func TestAnIndexEndsWithItsLastConsumer(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	q, peer := jms.Queue(r.name()), r.Session(r.Dial(), jms.AutoAck)
+	r.Put(peer, q, "taken")
+	r.Want(r.consumer(peer, q), "taken")
+
+	src := driver.Source{Destination: driver.Destination{Name: q.Name()}, Selector: "FALSE", Match: func(*driver.Message) bool { return false }}
+	log, err := managed.Open(r.Ctx, r.Ctx, managed.Config{
+		Env:         journal.Env{Client: r.wire, Producer: r.wire.NewProducer(), Lease: time.Minute, Warn: func(err error) { r.Error(err) }},
+		Destination: src.Destination, DataTopic: q.Name(), StateTopic: q.Name() + ".jms-queue",
+	})
+	r.Check(err)
+	defer func() { r.Check(log.Close(r.Ctx)) }()
+	c, err := log.Subscribe(r.Ctx, src, managed.Subscription{}, make(channelSink), new(atomic.Uint64))
+	r.Check(err)
+	r.Eventually("the consumer has joined an index", func() bool { return len(r.queueState(q).Indexes) == 1 })
+	r.Check(c.Close(r.Ctx))
+	r.Eventually("the index has ended", func() bool { return len(r.queueState(q).Indexes) == 0 })
 }
 
 // BenchmarkTwentyConnections counts the bytes that 20 connections receive for each byte of the bodies

@@ -19,7 +19,6 @@ import (
 	"github.com/polyjms/polyjms/drivers/kafka/internal/claims"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/client"
 	"github.com/polyjms/polyjms/drivers/kafka/internal/client/kafkatest"
-	"github.com/polyjms/polyjms/drivers/kafka/internal/journal"
 	"github.com/polyjms/polyjms/internal/test/brokertest"
 	"github.com/polyjms/polyjms/internal/test/drivertest"
 	"github.com/polyjms/polyjms/jms"
@@ -176,9 +175,7 @@ func TestMessagesAfterATruncationArrive(t *testing.T) {
 		r.Check(s.Send(r.Ctx, indexed, &jms.Message{}, jms.WithPriority(1)))
 	}
 	r.Eventually("the index is shared", func() bool {
-		state, err := journal.Read[claims.Command, claims.Result](r.Ctx, r.wire, indexed.Name()+".jms-queue", claims.New, func(*claims.State) bool { return false })
-		r.Check(err)
-		for _, x := range state.Groups[""].Indexes {
+		for _, x := range r.queueState(indexed).Indexes {
 			return x.Segments.Covers(claims.Span{5, 10}, nil)
 		}
 		return false

@@ -32,7 +32,7 @@ type Source struct {
 	Window int
 
 	// Adaptive says that the credit follows the application's speed, and is about a moment's
-	// work. A driver may then meet it in full while other consumers wait.
+	// work. A driver may then give a busy consumer more than its share while others wait.
 	Adaptive bool
 
 	// Room returns how many more bytes, by [Message.Size], the consumer may fetch

@@ -152,7 +152,7 @@ func (v *view) claimAhead(won int) (b *pendingCommand, planned bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	credit, draining := v.creditLocked()
-	if credit-won < minClaimAhead || draining || v.resuming || v.next < l.position || len(v.returned) > 0 {
+	if credit-won < minClaimAhead || draining || v.resuming || v.sharing.doubted || v.next < l.position || len(v.returned) > 0 {
 		return nil, false
 	}
 	if p := v.nextStepLocked(time.Now(), credit-won, false); len(p.pick.Free) > 0 {
@@ -256,5 +256,6 @@ func (v *view) deliver(records []*client.Record, claimed []claimedMessage) (n in
 		c.sink.Deliver(ds[n:end]...)
 		n = end
 	}
+	v.delivered.add(time.Now(), n-len(passed))
 	return n, passed
 }

@@ -210,10 +210,9 @@ func (v *view) submitSegmentLocked(segment *claims.Segment) {
 	})
 }
 
-// unshareLocked hands over at once, as the view ends. A log without views is about to close,
-// which does the same.
+// unshareLocked hands over at once, as the view ends.
 func (v *view) unshareLocked() {
-	if v.hasPeersLocked() || v.sharing.joined && len(v.log.views) > 0 {
+	if v.sharing.joined {
 		v.claimLog.Submit(claims.Command{Op: claims.Unshare, Group: v.key.group, Index: v.sharing.name})
 	}
 }

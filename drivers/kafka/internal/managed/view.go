@@ -30,6 +30,10 @@ const (
 	// largeBurst is the bytes from which fetching a record batch once matters more than sharing its messages out.
 	largeBurst = 64 << 10
 
+	// burstGrowth is how many times its recent deliveries a view may claim of such a burst. With less,
+	// the shares of a steady stream stay below whole record batches.
+	burstGrowth = 4
+
 	// openTxnWait is how long a new consumer waits for transactions that were open, or had
 	// no markers yet, before it chooses among the messages that it knows. A fetch cannot
 	// tell a transaction that is about to end from one that stays open.
@@ -83,6 +87,7 @@ type view struct {
 
 	sharing    sharing
 	batchBytes int // of the last record batch that it fetched alone; zero for none
+	delivered  recentCount
 
 	holds      map[claims.Key]*keyHold
 	returned   map[claims.Key]bool             // groups of which a message has gone back, which the claims in progress must not overtake
@@ -313,8 +318,8 @@ func (v *view) nextStepLocked(now time.Time, credit int, draining bool) step {
 	if len(pick.Free) > 0 {
 		if claim.Want = want; draining {
 			claim.Credit = 0
-		} else if len(pick.Free) < limit && !v.takesBurstLocked(pick) {
-			claim.Want = min(want, len(own.Free)+(open+others)/(others+1))
+		} else if len(pick.Free) < limit {
+			claim.Want = min(want, max(len(own.Free)+(open+others)/(others+1), v.burstShareLocked(pick, now)))
 		}
 		claim.Offsets = make([]int64, len(pick.Free))
 		for i, s := range pick.Free {
@@ -333,12 +338,15 @@ func (v *view) nextStepLocked(now time.Time, credit int, draining bool) step {
 	return step{sleep: sleep}
 }
 
-// takesBurstLocked reports whether the view claims for all its credit, where it would leave each
-// waiting owner an equal share. Each of those would fetch the whole record batch for its share.
-// Message groups are always shared out, as they stay with whoever has them.
-func (v *view) takesBurstLocked(pick backlog.Pick) bool {
-	return v.hasPeersLocked() && len(pick.Keys) == 0 && len(pick.Free)*v.log.recordBytes >= largeBurst &&
-		!slices.ContainsFunc(v.consumers, func(c *Consumer) bool { return !c.adaptive })
+// burstShareLocked gives how many messages the view may claim even if that is over an equal share, for which
+// each waiting owner would fetch the whole record batch. That follows what it has lately delivered: credit alone
+// does not show that they would soon be done. Message groups are always shared out, as they stay with whoever has them.
+func (v *view) burstShareLocked(pick backlog.Pick, now time.Time) int {
+	if !v.hasPeersLocked() || len(pick.Keys) > 0 || len(pick.Free)*v.log.recordBytes < largeBurst ||
+		slices.ContainsFunc(v.consumers, func(c *Consumer) bool { return !c.adaptive }) {
+		return 0
+	}
+	return burstGrowth * v.delivered.total(now)
 }
 
 // contestedLocked reports whether other owners claim the group's messages.
