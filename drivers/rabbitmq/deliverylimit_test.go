@@ -63,7 +63,10 @@ func (r *rig) awaitDrop(mark string) {
 		closed := ch.NotifyClose(make(chan *amqp.Error, 1))
 		r.Check(drivertest.ErrorOf(ch.Consume(q.Name(), "", false, false, false, false, nil)))
 		select {
-		case <-closed:
+		case e := <-closed:
+			if e == nil || !strings.Contains(e.Reason, "timed out") {
+				r.Fatalf("the channel closed with %v", e)
+			}
 		case <-r.within(time.Minute).Done():
 			r.Fatal("the broker's timeout did not apply")
 		}
