@@ -37,10 +37,9 @@ func wireID(text string) any {
 	case binaryID:
 		v, _ = hex.DecodeString(rest)
 	case uuidID:
-		var u wire.UUID
-		b, _ := hex.DecodeString(strings.ReplaceAll(rest, "-", ""))
-		copy(u[:], b)
-		v = u
+		if u, ok := wire.ParseUUID(rest); ok {
+			return u
+		}
 	}
 	if v == nil || messageID(v) != text {
 		return text
@@ -69,7 +68,7 @@ func correlationID(v any) string {
 	case uint64:
 		return ulongID + strconv.FormatUint(v, 10)
 	case wire.UUID:
-		return uuidID + v.String()
+		return string(v.Append(append(make([]byte, 0, 64), uuidID...)))
 	case []byte:
 		return fmt.Sprintf("%s%X", binaryID, v)
 	}

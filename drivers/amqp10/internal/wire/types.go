@@ -6,6 +6,7 @@
 package wire
 
 import (
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"math/big"
@@ -71,7 +72,30 @@ func Text(v any) (string, bool) {
 }
 
 func (u UUID) String() string {
-	return fmt.Sprintf("%x-%x-%x-%x-%x", u[:4], u[4:6], u[6:8], u[8:10], u[10:])
+	return string(u.Append(make([]byte, 0, uuidTextSize)))
+}
+
+const uuidTextSize = 36
+
+// Append adds the text of u to b.
+func (u UUID) Append(b []byte) []byte {
+	for _, group := range [...][]byte{u[:4], u[4:6], u[6:8], u[8:10]} {
+		b = append(hex.AppendEncode(b, group), '-')
+	}
+	return hex.AppendEncode(b, u[10:])
+}
+
+// ParseUUID accepts only the text that [UUID.String] gives.
+func ParseUUID(text string) (u UUID, ok bool) {
+	if len(text) != uuidTextSize {
+		return u, false
+	}
+	digits := make([]byte, 0, uuidTextSize)
+	for _, group := range [...]string{text[:8], text[9:13], text[14:18], text[19:23], text[24:]} {
+		digits = append(digits, group...)
+	}
+	_, err := hex.Decode(u[:], digits)
+	return u, err == nil && string(u.Append(digits[:0])) == text
 }
 
 // String gives d exactly, as a coefficient and a power of ten: 1999E-2.

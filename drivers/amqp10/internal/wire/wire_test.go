@@ -139,3 +139,16 @@ func FuzzFrame(f *testing.F) {
 		}
 	})
 }
+
+func TestParseUUIDAcceptsOnlyCanonicalText(t *testing.T) {
+	const text = "00112233-4455-6677-8899-aabbccddeeff"
+	want := UUID{0x00, 0x11, 0x22, 0x33, 0x44, 0x55, 0x66, 0x77, 0x88, 0x99, 0xaa, 0xbb, 0xcc, 0xdd, 0xee, 0xff}
+	if got, ok := ParseUUID(text); !ok || got != want || want.String() != text {
+		t.Errorf("ParseUUID gave %x, %v, and String %s", got[:], ok, want)
+	}
+	for _, bad := range []string{"", text[1:], text + "0", text[:35] + "F", text[:35] + "g", text[:8] + "0" + text[9:]} {
+		if _, ok := ParseUUID(bad); ok {
+			t.Errorf("%q was accepted", bad)
+		}
+	}
+}
