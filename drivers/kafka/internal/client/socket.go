@@ -192,7 +192,9 @@ func (s *socket) start(ctx context.Context, req protocol.Message, k *call) (err 
 	s.mu.Unlock()
 
 	binary.BigEndian.PutUint32(frame.Bytes[8:], k.id)
-	defer context.AfterFunc(ctx, func() { s.fail(errSocketClosed) })()
+	if ctx.Done() != nil {
+		defer context.AfterFunc(ctx, func() { s.fail(errSocketClosed) })()
+	}
 	if err := frame.Send(s.conn); err != nil {
 		s.fail(err)
 	}
