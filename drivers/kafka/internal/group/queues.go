@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/polyjms/polyjms/drivers/kafka/internal/client"
+	"github.com/polyjms/polyjms/jms/driver"
 )
 
 // A queuedRecord is a fetched record that is not done.
@@ -15,6 +16,7 @@ type queuedRecord struct {
 	// before it are markers, aborted, compacted away or not selected.
 	first    int64
 	failures int
+	decoded  *driver.Message // for its next delivery; may be nil
 
 	after  predecessors
 	parsed bool // after has been read from the record
@@ -29,11 +31,14 @@ type fetchBuffer struct {
 
 // finish is called once, when the record is done for good.
 func (e *queuedRecord) finish() {
-	if e.record = nil; e.evicted() {
-		return
+	if e.record = nil; !e.evicted() {
+		e.buffer.release()
 	}
-	if e.buffer.undone--; e.buffer.undone == 0 {
-		e.buffer.frame.Free()
+}
+
+func (b *fetchBuffer) release() {
+	if b.undone--; b.undone == 0 {
+		b.frame.Free()
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"slices"
 	"time"
 
@@ -91,7 +90,7 @@ func (c *Consumer) dispatchLocked() (starved bool) {
 			continue
 		}
 		c.deliverBatchLocked()
-		c.unlockDuringLocked(runtime.Gosched) // grants, settlements and commits do not wait for all the credit
+		c.decodeAheadLocked(room)
 		if len(c.unloadedLocked()) > 0 {
 			return true
 		}

@@ -146,7 +146,9 @@ func (s *Source) delivery(e *queuedRecord, redeliveredBelow int64) driver.Delive
 	if e.record.Offset < redeliveredBelow {
 		d.Count++
 	}
-	d.Message, d.Err = s.decoder.Decode(*e.record, s.Destination)
+	if d.Message, e.decoded = e.decoded, nil; d.Message == nil {
+		d.Message, d.Err = s.decoder.Decode(*e.record, s.Destination)
+	}
 	return d
 }
 
