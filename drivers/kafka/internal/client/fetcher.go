@@ -230,8 +230,9 @@ func (f *Fetcher) start(ctx context.Context, addr string, wait time.Duration, fr
 	p = pendingFetch{addr: addr, wait: wait, from: from}
 	// Only the first partition with records may exceed the limits, so they take turns.
 	f.rotation++
-	first := f.rotation % len(from)
-	from = slices.Concat(from[first:], from[:first])
+	if first := f.rotation % len(from); first > 0 {
+		from = slices.Concat(from[first:], from[:first])
+	}
 	maxBytes, partitionBytes := f.limits(len(from))
 	request := func() *fetch.Request {
 		req := newFetchRequest(f.level, wait, maxBytes)
@@ -366,7 +367,10 @@ func (f *Fetcher) collect(ctx context.Context, p pendingFetch, answer *fetchAnsw
 			failure = f.invalidateLeaders([]Position{at}, wrapf(err, "read %v", at.TopicPartition))
 			continue
 		}
-		if r.Err = wrapf(r.Err, "read %v", at.TopicPartition); len(r.Records) > 0 {
+		if r.Err != nil {
+			r.Err = wrapf(r.Err, "read %v", at.TopicPartition)
+		}
+		if len(r.Records) > 0 {
 			r.Frame = answer.frame
 			r.Frame.users.Add(1)
 		}
@@ -407,18 +411,24 @@ func (f *Fetcher) interpret(ctx context.Context, at Position, response fetchPart
 	case Transient(r.Err):
 		return r, r.Err
 	case errors.Is(r.Err, kafka.OffsetOutOfRange):
-		for spec, offset := range map[OffsetSpec]*int64{LogStart: &r.LogStart, LastStable: &r.LastStable, HighWatermark: &r.HighWatermark} {
-			found, err := f.client.Offsets(ctx, spec, at.TopicPartition)
-			if errors.Is(err, kafka.UnknownTopicOrPartition) {
-				return r, kafka.UnknownTopicOrPartition // the next attempt finds it gone
-			} else if err != nil {
-				return r, err
-			}
-			*offset = found[0]
+		return f.outOfRange(ctx, at, r)
+	}
+	return r, nil
+}
+
+// outOfRange adds the bounds of the log to r. It returns an error only if r is not final.
+func (f *Fetcher) outOfRange(ctx context.Context, at Position, r FetchResult) (FetchResult, error) {
+	for spec, offset := range map[OffsetSpec]*int64{LogStart: &r.LogStart, LastStable: &r.LastStable, HighWatermark: &r.HighWatermark} {
+		found, err := f.client.Offsets(ctx, spec, at.TopicPartition)
+		if errors.Is(err, kafka.UnknownTopicOrPartition) {
+			return r, kafka.UnknownTopicOrPartition // the next attempt finds it gone
+		} else if err != nil {
+			return r, err
 		}
-		if r.LogStart <= at.Offset && at.Offset <= r.HighWatermark {
-			return r, kafka.OffsetNotAvailable // a new leader had not caught up
-		}
+		*offset = found[0]
+	}
+	if r.LogStart <= at.Offset && at.Offset <= r.HighWatermark {
+		return r, kafka.OffsetNotAvailable // a new leader had not caught up
 	}
 	return r, nil
 }

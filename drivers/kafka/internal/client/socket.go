@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -261,7 +262,7 @@ func (s *socket) takePending(response []byte) (*call, error) {
 		return nil, errors.New("the broker answered a request that was not made")
 	}
 	k := s.pending[0]
-	s.pending[0], s.pending = nil, s.pending[1:]
+	s.pending = slices.Delete(s.pending, 0, 1)
 	if k.throttle = throttleTime(response, k.key, k.version); k.throttle > 0 {
 		s.mutedUntil = time.Now().Add(k.throttle)
 	}
