@@ -115,9 +115,10 @@ var limits = []Case{{
 
 			c := s.Consumer(t.Created(d))
 			s.Put(d, "sent")
+			c.Want("sent") // The sends of two sessions have no order.
 			tx.Put(d, "committed")
 			t.Do(tx.Commit)
-			c.Only("sent", "committed")
+			c.Only("committed")
 		}
 
 		t.Stepf("with a temporary queue and a durable subscription")
