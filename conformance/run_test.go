@@ -224,6 +224,25 @@ func TestFailedCaseEndsItsRefusal(t *testing.T) {
 	}
 }
 
+func TestASlowRefusalDoesNotUseUpTheTimeOfItsCase(t *testing.T) {
+	t.Parallel()
+	const timeout = 3 * time.Second
+	result := runCase(t, "tx.send.failure", func(b *mem.Broker) conformance.Backend {
+		backend := broken.Mutation{}.On(b)
+		backend.Timeout = timeout
+		backend.Refuse = func(ctx context.Context, queue string) (func(context.Context) error, error) {
+			time.Sleep(timeout)
+			accept, err := b.Refuse(ctx, queue)
+			return func(ctx context.Context) error {
+				time.Sleep(timeout)
+				return accept(ctx)
+			}, err
+		}
+		return backend
+	})
+	want(t, result, conformance.Pass, "")
+}
+
 func TestUnusableBackends(t *testing.T) {
 	for says, backend := range map[string]conformance.Backend{
 		"either a URL or a Connector": {},
