@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -51,14 +50,6 @@ func (d *deployment) releasePorts() {
 
 func (d *deployment) reservation(port int) string {
 	return filepath.Join(d.cachePath("ports"), strconv.Itoa(port))
-}
-
-func checkFree(port int) error {
-	l, err := net.Listen("tcp", loopback(port))
-	if err != nil {
-		return err
-	}
-	return l.Close()
 }
 
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }

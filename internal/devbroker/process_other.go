@@ -14,3 +14,5 @@ func startDetached(*exec.Cmd) error { return errNeedsUnix }
 func killGroup(int) error { return errNeedsUnix }
 
 func runAs(*exec.Cmd, *systemUser) {}
+
+func checkFree(int) error { return errNeedsUnix }
