@@ -12,7 +12,10 @@ import (
 // time for a few commits. That trades commits against messages that a
 // crash needlessly marks as redelivered.
 const (
-	minDeliveryAhead, maxDeliveryAhead, maxDeliveryAheadAtRate = 16, 256, 4096
+	minDeliveryAhead, maxDeliveryAhead = 16, 256
+	// maxCreditAhead bounds the part for a very large credit. The part for the rate has no
+	// bound, which would limit a consumer to so many records for each commit.
+	maxCreditAhead = 4096
 
 	rateInterval, rateParts = 250 * time.Millisecond, 4
 	// A consumer whose fetches catch up so often in rateInterval, in whichever partitions, is
@@ -129,7 +132,7 @@ func (p *partition) commitDue(deliveryLimit int64) bool {
 // If the consumer follows a live stream, and p has had some of that, it covers records that
 // are yet to be sent, or each would wait for a commit of its own.
 func (p *partition) nextDeliveryLimit(open, live bool, expected int, now time.Time) int64 {
-	n := max(minDeliveryAhead, expected, min(p.deliveries.at(now)/rateParts, maxDeliveryAheadAtRate))
+	n := max(minDeliveryAhead, expected, p.deliveries.at(now)/rateParts)
 	end := max(p.end, p.next)
 	switch {
 	case open && live && p.catchUps.at(now) > 0:

@@ -26,7 +26,7 @@ func TestLendingFollowsTheCreditAndThePace(t *testing.T) {
 		end, want         int64
 	}{
 		{0, 0, 10_000, minDeliveryAhead}, {100, 0, 10_000, 100},
-		{1, 8000, 10_000, 2000}, {1, 20_000, 10_000, maxDeliveryAheadAtRate}, {1, 9000, 600, 600},
+		{1, 8000, 10_000, 2000}, {1, 100_000, 50_000, 25_000}, {1, 9000, 600, 600},
 	} {
 		p := fetched(500, c.end)
 		for range c.delivered {
