@@ -34,7 +34,9 @@ func (c *Consumer) decodeAheadLocked(room int) {
 		}
 	})
 	for _, j := range jobs {
-		j.queued.decoded = j.message
+		if j.queued.record != nil {
+			j.queued.decoded = j.message
+		}
 		j.buffer.release()
 	}
 }

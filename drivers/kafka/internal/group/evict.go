@@ -22,7 +22,7 @@ func (c *Consumer) noteFetchLocked(f *client.FetchResult) (period int) {
 	if c.fetchedBytes += f.Memory(); c.fetchedBytes >= evictAfter {
 		for _, h := range c.held.All() {
 			if e := h.queued; !e.evicted() && e.buffer.period < c.fetchPeriod {
-				e.record, e.buffer = &client.Record{Offset: e.record.Offset, Timestamp: e.record.Timestamp}, nil
+				e.record, e.buffer, e.decoded = &client.Record{Offset: e.record.Offset, Timestamp: e.record.Timestamp}, nil, nil
 			}
 		}
 		c.fetchedBytes = 0

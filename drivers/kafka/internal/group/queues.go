@@ -31,7 +31,7 @@ type fetchBuffer struct {
 
 // finish is called once, when the record is done for good.
 func (e *queuedRecord) finish() {
-	if e.record = nil; !e.evicted() {
+	if e.record, e.decoded = nil, nil; !e.evicted() {
 		e.buffer.release()
 	}
 }
