@@ -8,7 +8,6 @@ import (
 
 	"github.com/polyjms/polyjms/internal/sendbuf"
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/fetch"
 )
 
 type versionRange struct{ min, max int16 }
@@ -73,8 +72,6 @@ func encodeRequest(frame *sendbuf.Buffer, req protocol.Message, version int16, c
 	switch req := req.(type) {
 	case *produceRequest:
 		req.writeBody(frame)
-	case *fetch.Request:
-		frame.Bytes = appendFetchRequest(frame.Bytes, req)
 	case bodyWriter:
 		frame.Bytes = req.appendBody(frame.Bytes)
 	default:

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"encoding/binary"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol/fetch"
@@ -23,36 +22,6 @@ func addPartition(req *fetch.Request, topic string, p fetch.RequestPartition) {
 	}
 	t := &req.Topics[len(req.Topics)-1]
 	t.Partitions = append(t.Partitions, p)
-}
-
-// appendFetchRequest writes version 11. A live stream makes a request for each record, and
-// reflection would allocate for every field.
-func appendFetchRequest(b []byte, req *fetch.Request) []byte {
-	be := binary.BigEndian
-	b = append(appendInt32s(b, req.ReplicaID, req.MaxWaitTime, req.MinBytes, req.MaxBytes), byte(req.IsolationLevel))
-	b = appendInt32s(b, req.SessionID, req.SessionEpoch, int32(len(req.Topics)))
-	for _, t := range req.Topics {
-		b = appendInt32s(appendString(b, t.Topic), int32(len(t.Partitions)))
-		for _, p := range t.Partitions {
-			b = appendInt32s(b, p.Partition, p.CurrentLeaderEpoch)
-			b = be.AppendUint64(b, uint64(p.FetchOffset))
-			b = be.AppendUint64(b, uint64(p.LogStartOffset))
-			b = appendInt32s(b, p.PartitionMaxBytes)
-		}
-	}
-	b = appendInt32s(b, int32(len(req.ForgottenTopics)))
-	for _, t := range req.ForgottenTopics {
-		b = appendInt32s(appendString(b, t.Topic), int32(len(t.Partitions)))
-		b = appendInt32s(b, t.Partitions...)
-	}
-	return appendString(b, req.RackID)
-}
-
-func appendInt32s(b []byte, values ...int32) []byte {
-	for _, v := range values {
-		b = binary.BigEndian.AppendUint32(b, uint32(v))
-	}
-	return b
 }
 
 // A fetchResponse is of version 11. Its batches point into the frame.

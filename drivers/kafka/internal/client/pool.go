@@ -125,7 +125,7 @@ func (c *Client) leave(q *requestQueue, err error) {
 		q.waiting = nil
 	}
 	q.active--
-	q.advance()
+	q.advanceLocked()
 }
 
 func (c *Client) grow(q *requestQueue) {
@@ -134,11 +134,12 @@ func (c *Client) grow(q *requestQueue) {
 	if len(q.waiting) > 0 {
 		q.limit, q.grown = q.limit+1, true
 		q.growth.Reset(growthInterval)
-		q.advance()
+		q.advanceLocked()
 	}
 }
 
-func (q *requestQueue) advance() {
+// advanceLocked gives waiting requests their turns, up to the limit. It needs the client's mutex.
+func (q *requestQueue) advanceLocked() {
 	for len(q.waiting) > 0 && q.active < q.limit {
 		q.waiting[0] <- nil
 		q.waiting = q.waiting[1:]
