@@ -8,8 +8,6 @@ import (
 	"net"
 	"net/url"
 	"strings"
-	"sync"
-	"sync/atomic"
 
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/management"
 	"github.com/polyjms/polyjms/drivers/rabbitmq/internal/names"
@@ -100,12 +98,6 @@ type Config struct {
 	// node that the connection uses. Requests have the connection's credentials and TLS
 	// settings, and a connection with TLS refuses an http URL. URL option management.
 	Management string
-
-	delayLevels *atomic.Int64 // those of an earlier connection, or nil
-
-	// timedOut has the sources whose next channel needs a marker. It outlasts a connection: the broker
-	// may deliver on a channel that it has timed out, and the client library then ends the connection.
-	timedOut *sync.Map
 }
 
 func open(u *driver.URL) (driver.Connector, error) {
@@ -166,20 +158,8 @@ func (c Config) Connect(ctx context.Context, o driver.Options) (driver.Conn, err
 	if err := c.check(); err != nil {
 		return nil, err
 	}
-	if c.SASL == SASLExternal && (o.TLS == nil || o.User != "" || o.Password != "") {
-		return nil, fmt.Errorf("%w: sasl=external logs in with a client certificate: use rabbitmq+tls://, with no user or password", driver.ErrSecurity)
-	}
-	if o.User == "" && o.Password == "" {
-		o.User, o.Password = "guest", "guest"
-	}
 	c.VirtualHost = cmp.Or(c.VirtualHost, "/")
 	c.QueueType = cmp.Or(c.QueueType, Classic)
 	c.TopicExchange = cmp.Or(c.TopicExchange, "amq.topic")
-	port := "5672"
-	if o.TLS != nil {
-		port = "5671"
-	}
-	return driver.FirstHost(ctx, c.Hosts, port, func(ctx context.Context, addr string) (driver.Conn, error) {
-		return connect(ctx, c, o, addr)
-	})
+	return (&connector{config: c}).Connect(ctx, o)
 }

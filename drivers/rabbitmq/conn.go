@@ -1,7 +1,6 @@
 package rabbitmq
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"sync"
@@ -18,7 +17,7 @@ import (
 
 // A conn implements [driver.Conn].
 type conn struct {
-	config   Config
+	*connector
 	client   *amqpconn.Client
 	topology *topology.Topology
 	attempts *attempts.Store
@@ -28,7 +27,8 @@ type conn struct {
 	warnedOfTx sync.Map    // the names of the queues to which commit=tx has been found not to apply
 }
 
-func connect(ctx context.Context, config Config, o driver.Options, addr string) (driver.Conn, error) {
+func connect(ctx context.Context, k *connector, o driver.Options, addr string) (driver.Conn, error) {
+	config := k.config
 	root, err := config.managementRoot(addr, o.TLS != nil)
 	if err != nil {
 		return nil, err
@@ -40,9 +40,8 @@ func connect(ctx context.Context, config Config, o driver.Options, addr string) 
 	if err != nil {
 		return nil, err
 	}
-	config.timedOut = cmp.Or(config.timedOut, new(sync.Map))
-	c := &conn{config: config, client: client, topology: topology.New(client, topology.Options{
-		DelayLevels: cmp.Or(config.delayLevels, new(atomic.Int64)), QueueType: topology.Type(config.QueueType), TopicExchange: config.TopicExchange,
+	c := &conn{connector: k, client: client, topology: topology.New(client, topology.Options{
+		DelayLevels: &k.delayLevels, QueueType: topology.Type(config.QueueType), TopicExchange: config.TopicExchange,
 		PlainQueues: config.PlainQueues, NoCreate: config.NoCreate, AllowScan: config.AllowScan,
 	})}
 	c.attempts = attempts.New(client, c.topology)
@@ -55,13 +54,6 @@ func connect(ctx context.Context, config Config, o driver.Options, addr string) 
 	}
 	c.topology.InheritLevels()
 	return c, nil
-}
-
-// NextConnector implements [driver.Reconnector].
-func (c *conn) NextConnector() driver.Connector {
-	next := c.config
-	next.delayLevels = c.topology.DelayLevels
-	return next
 }
 
 func (c *conn) Info() driver.Info {

@@ -166,7 +166,7 @@ func (s *session) startConsumer(config consume.Config) (c *consume.Consumer, err
 
 // openChannel opens a receiving channel, with a marker if the last one for that source needed one.
 func (s *session) openChannel(r amqpconn.Role, source string) (numberedChannel, error) {
-	timedOut := s.conn.config.timedOut
+	timedOut := &s.conn.timedOut
 	open := func() (*settle.Channel, error) {
 		return settle.Open(s.conn.client, r, func() { timedOut.Store(source, true) })
 	}
