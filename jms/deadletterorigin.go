@@ -31,19 +31,11 @@ type DeadLetter struct {
 	Err error
 }
 
-var deadLetterProperties = []string{
-	PropDeadLetterOrigin, PropDeadLetterReason, PropDeadLetterCount,
-	PropDeadLetterSubscription, PropDeadLetterSubscriptionKind, PropDeadLetterClientID,
-	PropDeadLetterPattern, PropDeadLetterSelector, PropDeadLetterNoLocal, deadletter.PropEarlier, deadletter.PropQueue,
-}
-
 // withoutFailureProperties returns a copy of the properties without those that retrying and
 // dead-lettering add, or nil if none is left.
 func withoutFailureProperties(properties map[string]any) map[string]any {
 	properties = withoutRetryProperty(properties)
-	for _, name := range deadLetterProperties {
-		delete(properties, name)
-	}
+	deadletter.RemoveLabels(properties)
 	if len(properties) == 0 {
 		return nil
 	}

@@ -28,6 +28,11 @@ const (
 	PropQueue = "polyjms_dlq_queue"
 )
 
+// RemoveLabels removes the properties that polyjms added to an earlier dead letter.
+func RemoveLabels(properties map[string]any) {
+	maps.DeleteFunc(properties, func(name string, _ any) bool { return strings.HasPrefix(name, "polyjms_dlq_") })
+}
+
 // Labels returns the properties to add, with its origin, to a new dead letter for queue.
 func Labels(properties map[string]any, queue string) map[string]any {
 	labels := map[string]any{}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"time"
 
@@ -145,7 +144,7 @@ func (f *forwarder) park(ctx context.Context, tr *transfer, reason error) error 
 	queue := f.bridge.config.Park
 	bare := tr.message.Clone()
 	bare.ReplyTo = tr.replyTo
-	maps.DeleteFunc(bare.Properties, func(name string, _ any) bool { return strings.HasPrefix(name, "polyjms_dlq_") }) // of an earlier failure
+	deadletter.RemoveLabels(bare.Properties)
 	labelled := bare.Clone()
 	for name, value := range deadletter.Labels(bare.Properties, queue.Name()) {
 		labelled.SetProperty(name, value)
