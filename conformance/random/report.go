@@ -8,8 +8,8 @@ import (
 )
 
 // A Report is the outcome of a run on one backend, which passed if it has no
-// divergence and all the programs finished. Its JSON form is that of
-// "jmsctl conform --random --json".
+// divergence and all the programs finished. "jmsctl conform --random --json" prints
+// its JSON form, with the backend and a verdict added.
 type Report struct {
 	// Product and Version are what the broker says of itself. Either may be empty.
 	Product string `json:"product"`
@@ -46,7 +46,8 @@ type Divergence struct {
 	Seed uint64 `json:"seed"`
 
 	// ID is that of the behaviour nearest to what went wrong, and Detail says,
-	// for people, what came and what should have.
+	// for people, what came and what should have. After shrinking, both may differ
+	// from those of the program that Seed generates.
 	ID     string `json:"id"`
 	Detail string `json:"detail"`
 

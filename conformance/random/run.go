@@ -3,8 +3,8 @@
 // over several sessions and connections, made through package jms.
 //
 // Every result is judged by a model of the catalogue of behaviours, which allows
-// only the differences that the backend declares. A program that diverges is
-// shrunk. "jmsctl conform --random" is built on [Run].
+// only the differences that the backend declares. The first few programs that diverge
+// are shrunk. "jmsctl conform --random" is built on [Run].
 //
 // Programs use names with a prefix that is unique to the run, and remove what
 // they made, also after a divergence or an interrupt.
@@ -44,10 +44,11 @@ const (
 )
 
 // Run checks a backend. Its Parallel is how many programs run at once, and its
-// Timeout is the time that one call may take; NewLink and Restart are not used.
+// Timeout is the time that one call may take. NoCreate, NewLink, Restart and Refuse are not used.
 //
 // The error is for bad options or a backend that cannot be used; divergences are
-// in the report. If ctx ends, the report covers the programs that had finished.
+// in the report. If ctx ends once programs have started, Run cleans up and returns a partial
+// report with a nil error. Compare [Report.Programs] with [Options.Programs].
 func Run(ctx context.Context, b conformance.Backend, o Options) (*Report, error) {
 	if o.Programs < 1 {
 		return nil, errors.New("the number of programs must be above zero")

@@ -4,5 +4,5 @@
 // Each function takes one report for each backend, none of them nil, and fails
 // only if the writer does. Text that came from a broker is escaped for the format.
 // [JSON] and [JUnit] are for programs, and may only gain keys; the layout of
-// [Table] and [HTML] may change.
+// [Table] and [HTML] may change. No format includes [conformance.Report.Leftovers].
 package report

@@ -7,7 +7,7 @@ import (
 	"github.com/polyjms/polyjms/conformance"
 )
 
-// JSON writes one object a line, with the keys backend, id, verdict and detail.
+// JSON writes one line for each result: an object with the keys backend, id, verdict and detail.
 func JSON(w io.Writer, reports ...*conformance.Report) error {
 	type line struct {
 		Backend string              `json:"backend"`

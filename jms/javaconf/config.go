@@ -26,13 +26,14 @@ type LoadOption struct{ apply func(*configFile) }
 
 // WithConnection chooses among several connections in one file: a connection
 // factory by its JNDI name, or Spring's "artemis", "activemq", "rabbitmq" or "kafka".
-// The empty name leaves the choice to Load, which fails if it is not plain.
+// With the empty name, Load prefers the factory named ConnectionFactory, or Artemis or ActiveMQ
+// to RabbitMQ and Kafka. It fails if different connections remain.
 func WithConnection(name string) LoadOption {
 	return LoadOption{func(s *configFile) { s.connection = name }}
 }
 
 // WithProfiles sets Spring's active profiles, in place of spring.profiles.active.
-// [Load] fails if no file, document or group is for one of them.
+// [Load] fails if any of them is unknown to the configuration, or if the file is a JNDI file.
 func WithProfiles(names ...string) LoadOption {
 	return LoadOption{func(s *configFile) { s.profiles = names }}
 }
@@ -59,9 +60,10 @@ func ParseURL(url string) (*Config, error) {
 // Load reads a jndi.properties or Spring Boot file, and the key and trust stores
 // that it names. A name that ends in .yml or .yaml means YAML.
 //
-// As Spring does, it also reads NAME in the other syntax, and NAME-P for each active
-// profile P, beside the file and under config/. To name NAME-P is to name NAME with
-// the profile P. It follows spring.config.import to local files. [Report.Files] lists what was read.
+// For a Spring file such as application.yml, it also reads application.properties and each active
+// profile's application-PROFILE files, beside the file and under config/. Naming a profile's file
+// activates that profile. It follows spring.config.import to local files, and [Report.Files] lists
+// what was read. SPRING_* environment variables override the files; see [WithEnv].
 //
 // It fails only if a file is unreadable or malformed, or does not single out its
 // profiles and a connection: for refusals see [Config.Err].

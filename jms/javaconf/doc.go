@@ -12,10 +12,12 @@
 //
 // # Guarantees
 //
-// Every option is [Applied], [Ignored] or [Refused], as [Config.Report] tells.
-// One that touches security or durability is never ignored, an unknown one is
-// refused, and a configuration with a refusal does not dial. Where an option is
-// absent the default of package jms holds, and the report says how Java's differs.
+// [Config.Report] lists options as [Applied], [Ignored] or [Refused], and a configuration
+// with a refusal does not dial. A known option that affects security or durability is never
+// ignored. An unknown URL option is refused. An unknown key in a file may be ignored, unless
+// it seems to give a host, a TLS setting or a login, so check the report for misspellings.
+//
+// Where an option is absent the default of package jms holds, and the report says how Java's differs.
 //
 // No password appears in an error, in the report, in [Config.URL], or in a
 // printed Config.

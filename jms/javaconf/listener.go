@@ -17,9 +17,9 @@ type Listener struct {
 	// ConsumerOptions hold the subscription, the prefetch and the destination's own options.
 	ConsumerOptions []jms.ConsumerOption
 
-	// AckMode is [jms.Transacted], as Serve always is, unless the configuration
-	// asks for another mode. For that, open a session of your own, make a consumer
-	// with ConsumerOptions, and use [jms.Consumer.Listen].
+	// AckMode is [jms.Transacted], as Serve always is, unless spring.jms.listener.session.transacted
+	// is false. It is then the configured acknowledge mode. For that, open a session of your own,
+	// make a consumer with ConsumerOptions, and use [jms.Consumer.Listen].
 	AckMode jms.AckMode
 }
 

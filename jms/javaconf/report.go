@@ -21,7 +21,7 @@ type Report struct {
 	// URL is [Config.URL].
 	URL string `json:"url"`
 
-	// Settings has each option, in the order read.
+	// Settings has the options in the order read. If the broker's URL is refused, others may be missing.
 	Settings []Setting `json:"settings"`
 
 	// Differences says, in a sentence each, where the connection will behave
@@ -51,8 +51,7 @@ type Status string
 const (
 	// Applied says that the option takes effect, as its note describes.
 	Applied Status = "applied"
-	// Ignored says that the option has no effect, and that neither security nor
-	// durability depends on it.
+	// Ignored says that the option has no effect. It may be a misspelt key.
 	Ignored Status = "ignored"
 	// Refused says that the option cannot be honoured, so that the configuration
 	// does not dial.
