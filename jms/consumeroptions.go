@@ -68,7 +68,7 @@ func WithNoLocal() ConsumerOption {
 // [ErrNotSupported].
 //
 // Kafka and mem keep that order without the option. ActiveMQ does with exceptions, such as a
-// consumer that dies in a commit on Artemis. There and on RabbitMQ the option makes one
+// consumer that dies or loses its connection on Artemis. There and on RabbitMQ the option makes one
 // consumer the only active one, with the others on stand-by.
 //
 // On ActiveMQ the option is accepted, and yet cannot keep the order, in these cases:

@@ -9,6 +9,7 @@ func (c *conn) differences() []driver.Difference {
 	return []driver.Difference{
 		{ID: "redeliver.flag.lost", Reason: "Artemis counts the deliveries of an AMQP connection that is cut only sometimes, as two of its own clean-ups race."},
 		{ID: "restart.flag", Reason: "Artemis does not store a delivery count before it delivers, unless persist-delivery-count-before-delivery is set."},
+		{ID: "group.order", Reason: "Artemis frees a lost consumer's groups at once, but under load it may requeue that consumer's messages a moment later. WithGroupOrder closes that gap."},
 		{ID: "group.order.commit", Reason: "Artemis frees a lost consumer's groups at once, but takes its messages back only when the journal has the rollback of its transaction. WithGroupOrder closes that gap."},
 		{ID: "temp.gone", Reason: "Artemis recreates the address of a temporary topic that has ended, and cannot be asked about it without doing so."},
 		{ID: "shared.name-clash", Reason: "Artemis keeps an idle shared durable subscription just as it keeps a Core client's unshared one, so an unshared consumer of a later connection can take it over."},

@@ -92,6 +92,22 @@ func TestGroupOrderThroughADeathInACommit(t *testing.T) {
 	})
 }
 
+// Artemis declares group.order for lost consumers, so the suite asks for no order there at all.
+func TestAGroupStaysWithItsConsumerUntilThatCloses(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(r *rig) {
+		queue, conn := r.queue(), r.dial()
+		s := r.Session(conn, jms.ClientAck)
+		holder := r.Consumer(s, queue, jms.WithPrefetch(2))
+		texts := r.putGroups(conn, queue, 20, func(int) string { return "a" })
+		r.Want(holder, texts[:2]...)
+		successor := r.Consumer(r.Session(r.dial(), jms.AutoAck), queue, jms.WithPrefetch(10))
+		r.WantNothing(successor)
+		r.Check(s.Close(r.Ctx))
+		r.Want(successor, texts...)
+	})
+}
+
 // Without the option, Classic forgets who holds the first group, and gives its rest to another.
 func TestGroupOrderWithManyGroups(t *testing.T) {
 	t.Parallel()

@@ -11,7 +11,7 @@ func (p *Plan) noteGroupOrder(config Config, near, far jms.Info, grouped int) {
 	const demand = "Open them with jms.WithGroupOrder, or run only one."
 	switch {
 	case declares(far, "group.order"):
-		p.note("%s does not keep a message group with one consumer, so several consumers of the target handle a group out of order. %s", far.Product, demand)
+		p.note("On %s several consumers of the target can handle a message group out of order. %s", far.Product, demand)
 	case declares(far, "group.order.commit") && !declares(near, "group.order.commit"):
 		p.note("On %s a message group can lose its order when one of several consumers dies in a commit. %s", far.Product, demand)
 	case declares(far, "group.order.returned") && !declares(near, "group.order.returned"):
@@ -22,7 +22,7 @@ func (p *Plan) noteGroupOrder(config Config, near, far jms.Info, grouped int) {
 	}
 	p.note("Messages with a group, whose order matters: %d. A group goes on past a message that is parked.", grouped)
 	if declares(near, "group.order") {
-		p.note("%s does not keep a message group with one consumer, so groups cross in order only while this bridge is the queue's only consumer.", near.Product)
+		p.note("From %s groups are sure to cross in order only while this bridge is the queue's only consumer.", near.Product)
 	}
 	if config.Batch > 1 {
 		p.note("A nearly full target can refuse one message of a group and take the next. A batch of 1 prevents that (Batch, --batch).")
