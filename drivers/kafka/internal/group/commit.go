@@ -73,7 +73,7 @@ func (c *Consumer) finishCommitLocked(k *offsetCommit, stored bool) {
 // many in each partition, a crash would mark many times the prefetch window as redelivered.
 func (c *Consumer) nextDeliveryLimitsLocked() map[*partition]int64 {
 	now, queues := time.Now(), c.fetchQueuesLocked()
-	upcoming := queues.upcoming(min(c.credit+min(c.lastGrant, maxDeliveryAhead), maxCreditAhead))
+	upcoming := queues.upcoming(min(c.credit+min(c.lastGrant, maxDeliveryAhead), maxUnusedAhead))
 	share := min(c.credit/max(1, len(queues.partitions())), maxDeliveryAhead) // for what is not fetched yet
 	limits, live := map[*partition]int64{}, c.catchUps.at(now) >= liveCatchUps
 	for p := range c.eachPartitionLocked {

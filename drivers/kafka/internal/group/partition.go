@@ -13,9 +13,9 @@ import (
 // crash needlessly marks as redelivered.
 const (
 	minDeliveryAhead, maxDeliveryAhead = 16, 256
-	// maxCreditAhead bounds the part for a very large credit. The part for the rate has no
-	// bound, which would limit a consumer to so many records for each commit.
-	maxCreditAhead = 4096
+	// maxUnusedAhead bounds what is marked for a large credit, or beyond the end of a partition, as
+	// that may stay unused. A bound on a backlog too would allow only so many records for each commit.
+	maxUnusedAhead = 4096
 
 	rateInterval, rateParts = 250 * time.Millisecond, 4
 	// A consumer whose fetches catch up so often in rateInterval, in whichever partitions, is
@@ -136,7 +136,7 @@ func (p *partition) nextDeliveryLimit(open, live bool, expected int, now time.Ti
 	end := max(p.end, p.next)
 	switch {
 	case open && live && p.catchUps.at(now) > 0:
-		return max(p.deliveryLimit, p.beyond(n))
+		return max(p.deliveryLimit, min(p.beyond(n), end+maxUnusedAhead))
 	case open:
 		return max(p.redeliveredBelow, min(max(p.deliveryLimit, p.beyond(n)), end))
 	case p.held > 0:

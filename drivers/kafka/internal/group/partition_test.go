@@ -38,6 +38,18 @@ func TestLendingFollowsTheCreditAndThePace(t *testing.T) {
 	}
 }
 
+// After a burst, the limit stays where it is for as long as a slow stream takes to reach it.
+func TestABurstIsLentLittleBeyondItsEnd(t *testing.T) {
+	now, p := time.Now(), fetched(3, 3)
+	p.catchUps.count(now)
+	for range 100_000 {
+		p.deliveries.count(now)
+	}
+	if got, want := p.nextDeliveryLimit(true, true, 1, now), p.end+maxUnusedAhead; got != want {
+		t.Errorf("the delivery limit is %d, want %d", got, want)
+	}
+}
+
 func TestOnlyALiveStreamIsLentBeyondItsEnd(t *testing.T) {
 	const partitions = liveCatchUps + 1 // the last gets nothing
 	// The counters are read at the present time, so with this one they never age.
