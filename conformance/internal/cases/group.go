@@ -47,7 +47,7 @@ var groups = []Case{{
 	ID: "group.order.demanded", Slow: true, Remedies: []string{"group.order", "group.order.commit"},
 	Doc: "With `WithGroupOrder`, `group.order` and `group.order.commit` hold in full, even where they otherwise differ. A consumer that stands by takes over by itself. A backend that differs on one of those two may instead refuse the option with `ErrNotSupported`.",
 	Run: func(t *rig.T) {
-		takeOver(t, true, []handover{{onQueue, byClosing}, {onQueue, byCutCommit}, {onSubscription, byCut}}, jms.WithGroupOrder())
+		takeOver(t, true, []handover{{onQueue, byClosing}, {onQueue, byCut}, {onQueue, byCutCommit}, {onSubscription, byCut}}, jms.WithGroupOrder())
 	},
 }, {
 	ID:  "group.order.pool",
