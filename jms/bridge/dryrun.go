@@ -26,7 +26,8 @@ type Plan struct {
 	// its risks. Their wording may change.
 	Notes []string
 
-	// Differences are those that the far broker declares and the near one does not.
+	// Differences are those that the far broker declares and the near one does not, and
+	// group.order if the two declare it for different reasons.
 	Differences []jms.Difference
 }
 
@@ -40,7 +41,8 @@ func (b *Bridge) DryRun(ctx context.Context) ([]Plan, error) {
 		near, far := st.direction.source.Info(), st.direction.target.Info()
 		plan := Plan{From: st.route.From, To: st.route.To, Back: st.back, Depth: -1}
 		for _, d := range far.Differences {
-			if !declares(near, d.ID) {
+			// One broker breaks a group's order after a crash, and another all the time.
+			if !declares(near, d.ID) || d.ID == "group.order" && !slices.Contains(near.Differences, d) {
 				plan.Differences = append(plan.Differences, d)
 			}
 		}

@@ -8,7 +8,7 @@ func (p *Plan) noteGroupOrder(config Config, near, far jms.Info, grouped int) {
 	if grouped == 0 {
 		return
 	}
-	const demand = "Open them with jms.WithGroupOrder, or run only one."
+	const demand = "Open them with jms.WithGroupOrder."
 	switch {
 	case declares(far, "group.order"):
 		p.note("On %s several consumers of the target can handle a message group out of order. %s", far.Product, demand)
@@ -22,7 +22,7 @@ func (p *Plan) noteGroupOrder(config Config, near, far jms.Info, grouped int) {
 	}
 	p.note("Messages with a group, whose order matters: %d. A group goes on past a message that is parked.", grouped)
 	if declares(near, "group.order") {
-		p.note("From %s groups are sure to cross in order only while this bridge is the queue's only consumer.", near.Product)
+		p.note("From %s groups can cross out of order after a reconnection, or if this bridge is not the queue's only consumer.", near.Product)
 	}
 	if config.Batch > 1 {
 		p.note("A nearly full target can refuse one message of a group and take the next. A batch of 1 prevents that (Batch, --batch).")

@@ -1,6 +1,7 @@
 package bridge_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,6 +47,20 @@ func TestDryRunWarnsOfGroupOrder(t *testing.T) {
 					r.Errorf("got the notes %q, want %d on groups", plans[0].Notes, len(c.want))
 				}
 			})
+		})
+	}
+}
+
+func TestDryRunListsAnotherReasonForGroupOrder(t *testing.T) {
+	rarely, always := driver.Difference{ID: "group.order", Reason: "after a crash"}, driver.Difference{ID: "group.order", Reason: "always"}
+	for near, want := range map[driver.Difference][]driver.Difference{rarely: {always}, always: nil} {
+		withRig(t, func(r *rig) {
+			r.src.info.Differences, r.dst.info.Differences = []driver.Difference{near}, []driver.Difference{always}
+			plans, err := r.build(bridge.Config{Routes: []bridge.Route{{From: orders}}}).DryRun(r.ctx)
+			check(r, err)
+			if got := plans[0].Differences; !slices.Equal(got, want) {
+				r.Errorf("from a source with %v: got %v, want %v", near, got, want)
+			}
 		})
 	}
 }
