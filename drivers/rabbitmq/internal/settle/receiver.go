@@ -391,40 +391,51 @@ func (ch *Channel) reattachCallLocked() {
 	}
 }
 
-// cancel ends the AMQP consumers that pick selects, which is called with the channel's mu
-// held. It returns when their last deliveries have arrived.
-func (r *Receiver) cancel(pick func(i int, c *consumer) bool) error {
+// cancelPickedCallLocked ends the AMQP consumers that pick selects, which is called with the
+// channel's mu held. It returns the tag of their last delivery, or zero.
+func (r *Receiver) cancelPickedCallLocked(pick func(i int, c *consumer) bool) (last uint64, err error) {
+	var picked []*consumer
+	r.ch.mu.Lock()
+	open := false
+	for i, c := range slices.Clone(r.consumers) {
+		if pick(i, c) {
+			picked, open = append(picked, c), open || c.unsettled < c.prefetch
+			c.detachLocked()
+		}
+	}
+	failed := r.failed
+	r.ch.mu.Unlock()
+	if open && !failed && r.Queue.MayBeQuorum() {
+		// It would take back, as redelivered, what is on its way at the cancellation.
+		if _, err := r.countCallLocked(); err != nil {
+			return 0, err
+		}
+	}
+	for _, c := range picked {
+		if err := r.ch.cancelCallLocked(c); err != nil {
+			return 0, err
+		}
+		last = max(last, c.lastTag)
+	}
+	return last, nil
+}
+
+// callAndAwait makes a call that gives a delivery tag, and returns when that delivery has arrived.
+func (r *Receiver) callAndAwait(call func() (uint64, error)) error {
 	var last uint64
-	err := r.ch.call(func() error {
-		var picked []*consumer
-		r.ch.mu.Lock()
-		open := false
-		for i, c := range slices.Clone(r.consumers) {
-			if pick(i, c) {
-				picked, open = append(picked, c), open || c.unsettled < c.prefetch
-				c.detachLocked()
-			}
-		}
-		failed := r.failed
-		r.ch.mu.Unlock()
-		if open && !failed && r.Queue.MayBeQuorum() {
-			// It would take back, as redelivered, what is on its way at the cancellation.
-			if _, err := r.countCallLocked(); err != nil {
-				return err
-			}
-		}
-		for _, c := range picked {
-			if err := r.ch.cancelCallLocked(c); err != nil {
-				return err
-			}
-			last = max(last, c.lastTag)
-		}
-		return nil
+	err := r.ch.call(func() (err error) {
+		last, err = call()
+		return err
 	})
 	if err != nil || last == 0 {
 		return err
 	}
 	return r.ch.awaitArrival(last)
+}
+
+// cancel is cancelPickedCallLocked as a call, which returns when the last deliveries have arrived.
+func (r *Receiver) cancel(pick func(i int, c *consumer) bool) error {
+	return r.callAndAwait(func() (uint64, error) { return r.cancelPickedCallLocked(pick) })
 }
 
 // Stop has the broker send nothing more, except to a consumer that is kept attached.
@@ -443,24 +454,24 @@ func (r *Receiver) Stop() error {
 // with a single active consumer, which would send nothing to a second one, and refuses
 // basic.get. There is no other way for a transaction to outgrow the prefetch there. With
 // cancelOnly it starts no new one: the caller then finds none attached, and does that.
+//
+// It is one call, so that no settlement refills an old consumer. The queue would take back
+// what was on its way at the cancellation, and the new consumer would get later messages first.
 func (r *Receiver) Replace(seen State, prefetch, priority int, cancelOnly bool) error {
-	var old []*consumer
-	err := r.ch.call(func() error {
+	return r.callAndAwait(func() (uint64, error) {
 		r.ch.mu.Lock()
-		old = slices.Clone(r.consumers)
+		old, settled := slices.Clone(r.consumers), r.settlements != seen.Settlements
 		r.ch.mu.Unlock()
-		if r.State().Settlements != seen.Settlements {
-			old = nil
+		if len(old) == 0 || settled {
+			return 0, nil
 		}
-		if old == nil || cancelOnly {
-			return nil
+		if !cancelOnly {
+			if err := r.consumeCallLocked(prefetch, priority); err != nil {
+				return 0, err
+			}
 		}
-		return r.consumeCallLocked(prefetch, priority)
+		return r.cancelPickedCallLocked(func(_ int, c *consumer) bool { return slices.Contains(old, c) })
 	})
-	if err != nil {
-		return err
-	}
-	return r.cancel(func(_ int, c *consumer) bool { return slices.Contains(old, c) })
 }
 
 // Length gives the number of messages in the queue that no consumer has, or zero if the
