@@ -85,7 +85,11 @@ func (s *Session) adoptSubscriptionLocked(c *Consumer) bool {
 	cs := s.consumers[i]
 	cs.phase, cs.consumer, cs.policy, cs.window = phaseOpen, c, wanted.policy, wanted.window
 	if limit := cs.src.Window; cs.window.limit() > limit { // The driver was promised no more.
-		cs.window = newPrefetchWindow(limit, limit, cs.window.maxBytes)
+		prefetch := limit
+		if cs.window.prefetch == adaptivePrefetch && limit > 0 {
+			prefetch = adaptivePrefetch
+		}
+		cs.window = newPrefetchWindow(prefetch, limit, cs.window.maxBytes)
 	}
 	c.state = cs
 	cs.refillLocked(false)

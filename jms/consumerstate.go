@@ -223,8 +223,9 @@ func (cs *consumerState) closeLocked() {
 		if dcons := cs.driverConsumer; dcons != nil {
 			dcons.endCreditLocked(dcons.consumer.Stop)
 		}
+		keep := cs.keepsBufferLocked()
 		for d := range cs.deliveries.all() {
-			if d.state.waiting() {
+			if d.state.waiting() && (!keep || d.state != stateBuffered) {
 				cs.returnToBrokerLocked(d)
 			}
 		}
@@ -233,6 +234,13 @@ func (cs *consumerState) closeLocked() {
 		cs.finishCloseIfIdleLocked()
 		s.changed.broadcast()
 	})
+}
+
+// keepsBufferLocked reports whether a closing consumer keeps its buffered messages for the next
+// one that adopts its durable subscription. See [driver.Info.KeepsReturns].
+func (cs *consumerState) keepsBufferLocked() bool {
+	dcons := cs.driverConsumer
+	return dcons != nil && dcons.session.info.KeepsReturns && cs.src.Durable && !cs.src.Shared && cs.deliveries.count[stateHandedOver] > 0
 }
 
 // requeueLocked makes d available again: in the buffer, or on the broker if the consumer
@@ -257,9 +265,9 @@ func (cs *consumerState) returnToBrokerLocked(d *delivery) {
 }
 
 // finishCloseIfIdleLocked closes the driver consumer of a closed consumer that has no
-// deliveries left.
+// deliveries left, apart from the buffer that it has kept.
 func (cs *consumerState) finishCloseIfIdleLocked() {
-	if cs.phase != phaseAwaitingSettlement || !cs.deliveries.empty() || cs.subscribing > 0 {
+	if cs.phase != phaseAwaitingSettlement || !cs.deliveries.allBuffered() || cs.subscribing > 0 {
 		return
 	}
 	cs.phase = phaseClosing
@@ -268,6 +276,13 @@ func (cs *consumerState) finishCloseIfIdleLocked() {
 	s.conn.goroutines.start(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		if !cs.deliveries.empty() {
+			for d := range cs.deliveries.all() {
+				cs.returnToBrokerLocked(d)
+			}
+			s.flushSettlementsLocked()
+			s.changed.waitUninterruptibly(&s.mu, cs.deliveries.empty)
+		}
 		if dcons != nil {
 			dcons.closeLocked()
 		}

@@ -19,6 +19,11 @@ type deliveryList struct {
 
 func (l *deliveryList) empty() bool { return l.head == nil }
 
+// allBuffered reports whether no delivery is in any other state.
+func (l *deliveryList) allBuffered() bool {
+	return l.count == [stateSettled]int{stateBuffered: l.count[stateBuffered]}
+}
+
 // add appends d as buffered.
 func (l *deliveryList) add(d *delivery) {
 	l.seq++

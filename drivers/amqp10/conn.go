@@ -124,7 +124,7 @@ const artemisMaxDeliveryAttempts = 10
 func (c *conn) Info() driver.Info {
 	info := driver.Info{
 		Product: c.broker.product, Version: c.broker.version, Protocol: driver.ProtocolAMQP10,
-		Rejects: true, TopicPatterns: true, GroupOrder: true, Forgets: true, Differences: c.differences(),
+		Rejects: true, TopicPatterns: true, GroupOrder: true, Forgets: true, KeepsReturns: c.broker.classic, Differences: c.differences(),
 	}
 	if !c.broker.classic {
 		info.DeliveryLimit, info.MissesRedeliveries = artemisMaxDeliveryAttempts, true

@@ -45,6 +45,11 @@ type Info struct {
 	// [Connector].
 	Forgets bool
 
+	// KeepsReturns is set if the broker keeps a returned message for the same [Consumer] until that
+	// closes, and may deliver later ones first. Package jms then keeps the prefetched messages
+	// of a closed durable subscriber for as long as another can continue on its Consumer.
+	KeepsReturns bool
+
 	// Differences declares the behaviours in the conformance catalogue that this backend
 	// does not meet in full.
 	Differences []Difference
