@@ -245,9 +245,9 @@ func (cs *consumerState) keepsBufferLocked() bool {
 
 // requeueLocked makes d available again: in the buffer, or on the broker if the consumer
 // has closed. A consumer that is stopping keeps it until the flow has stopped, or the
-// broker would deliver it straight back.
+// broker would deliver it straight back. One that has kept its buffer keeps d too.
 func (cs *consumerState) requeueLocked(d *delivery) {
-	if cs.phase <= phaseStopping {
+	if cs.phase <= phaseStopping || cs.keepsBufferLocked() {
 		cs.moveLocked(d, stateBuffered)
 	} else {
 		cs.returnToBrokerLocked(d)

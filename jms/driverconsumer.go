@@ -111,8 +111,12 @@ func (dcons *driverConsumer) Fail(err error) {
 		return
 	}
 	dcons.failure = withSentinel(ErrConnectionLost, err)
-	if cs.driverConsumer == dcons && !dcons.session.ended() {
+	switch {
+	case dcons.session.ended():
+	case cs.driverConsumer == dcons:
 		cs.replaceDriverConsumerLocked(dcons)
+	case cs.phase == phaseClosing && !cs.deliveries.empty(): // It is returning the buffer that it kept.
+		cs.loseDriverConsumerLocked()
 	}
 }
 

@@ -29,6 +29,8 @@ type rig struct {
 	direct *jms.Session // around them
 	open   atomic.Int32 // driver connections
 
+	keepsReturns bool // for the next connection's Info
+
 	mu        sync.Mutex // guards the rest
 	faults    map[string]fault
 	consumers []*rigConsumer
@@ -220,7 +222,9 @@ type rigConn struct {
 	closed atomic.Bool
 }
 
-func (c *rigConn) Info() driver.Info { return driver.Info{Product: "rig", Rejects: true} }
+func (c *rigConn) Info() driver.Info {
+	return driver.Info{Product: "rig", Rejects: true, KeepsReturns: c.rig.keepsReturns}
+}
 
 func (c *rigConn) Close(ctx context.Context) error {
 	if c.closed.Swap(true) {
