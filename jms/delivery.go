@@ -76,3 +76,8 @@ const deliveryOverhead = 512
 // countedDeliveries returns how many deliveries certainly reached an application, and count
 // towards dead-lettering.
 func (d *delivery) countedDeliveries() int { return d.Seen + d.handovers - d.uncounted }
+
+// returnable reports whether d may go back to the broker while its consumer stays open.
+func (d *delivery) returnable() bool {
+	return d.handovers == 0 && !d.Keep && !d.source.session.info.KeepsReturns
+}

@@ -39,7 +39,7 @@ func (p *pool) parkStuckGroupsLocked(now time.Time) time.Time {
 // parkLocked parks the last delivery of a group, and reports whether it could.
 func (p *pool) parkLocked(d *delivery) bool {
 	list := &d.source.owner.deliveries
-	if d.state != stateBuffered || d.handovers > 0 || d.Keep || list.count[stateSetAside] >= maxParked {
+	if d.state != stateBuffered || !d.returnable() || list.count[stateSetAside] >= maxParked {
 		return false
 	}
 	p.rememberLocked(d)

@@ -267,7 +267,7 @@ func (cs *consumerState) noDemandLocked() bool {
 
 // cancelUnusedCreditLocked applies to a consumer with a prefetch of 0 whose receives have
 // all ended. In the background it cancels the remaining credit, and releases the messages
-// that arrived too late, unless the broker would only keep them for this consumer.
+// that arrived too late.
 func (cs *consumerState) cancelUnusedCreditLocked() {
 	s, dcons := cs.session, cs.driverConsumer
 	if dcons == nil || !cs.noDemandLocked() || dcons.credit == 0 && !dcons.busy && cs.deliveries.count[stateBuffered] == 0 {
@@ -280,10 +280,10 @@ func (cs *consumerState) cancelUnusedCreditLocked() {
 		if cs.driverConsumer == dcons && cs.noDemandLocked() && dcons.credit > 0 {
 			dcons.endCreditLocked(dcons.consumer.Stop)
 		}
-		if cs.driverConsumer != dcons || !cs.noDemandLocked() || dcons.session.info.KeepsReturns {
+		if cs.driverConsumer != dcons || !cs.noDemandLocked() {
 			return
 		}
-		unseen := slices.DeleteFunc(cs.deliveries.appendInState(nil, stateBuffered), func(d *delivery) bool { return d.handovers > 0 || d.Keep })
+		unseen := slices.DeleteFunc(cs.deliveries.appendInState(nil, stateBuffered), func(d *delivery) bool { return !d.returnable() })
 		if len(unseen) == 0 {
 			return
 		}

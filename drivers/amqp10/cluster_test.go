@@ -15,11 +15,11 @@ import (
 )
 
 // inBackground serves a queue until the test ends.
-func (r *rig) inBackground(conn *jms.Conn, from jms.Destination, h jms.TxHandler) {
+func (r *rig) inBackground(conn *jms.Conn, from jms.Destination, h jms.TxHandler, opts ...jms.ServeOption) {
 	ctx, stop := context.WithCancel(r.Ctx)
 	var service sync.WaitGroup
 	service.Go(func() {
-		if err := conn.Serve(ctx, from, h); err != nil {
+		if err := conn.Serve(ctx, from, h, opts...); err != nil {
 			r.Errorf("Serve ended: %v", err)
 		}
 	})

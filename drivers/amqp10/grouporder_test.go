@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -244,5 +245,46 @@ func TestClassicRotatesReturnedMessagesAndForgetsThatInACrash(t *testing.T) {
 	r.Check(brokertest.Crash(r.Ctx, "classic"))
 	if got := take(2, true); !slices.Equal(got, []string{"0 false", "1 false"}) {
 		t.Errorf("after the crash came %q", got)
+	}
+}
+
+// Classic would put a backlog that is released behind later messages of its group. So Serve keeps
+// it, even when it leaves no room for the other groups.
+func TestAStuckGroupOnClassicKeepsItsOrderAndStallsTheOthers(t *testing.T) {
+	t.Parallel()
+	r := on(t, "classic")
+	const n, other = 600, 300
+	queue, conn := r.queue(), r.dial(jms.WithLimits(jms.Limits{PrefetchBytes: 16 << 10}))
+	texts := r.putGroups(conn, queue, n, func(i int) string { return strconv.FormatBool(i == other) })
+	open, handled := make(chan struct{}), make(chan *jms.Message, n)
+	r.inBackground(conn, queue, func(_ context.Context, _ *jms.Session, m *jms.Message) error {
+		if m.GroupID == "false" {
+			select {
+			case <-open:
+			case <-t.Context().Done():
+			}
+		}
+		handled <- m
+		return nil
+	}, jms.WithConcurrency(4))
+	select {
+	case m := <-handled:
+		t.Fatalf("message %v passed a backlog that does not fit", m.Body)
+	case <-time.After(3 * time.Second): // Serve parks a group that has stood still for a second.
+	}
+	close(open)
+	var group []string
+	for range n {
+		select {
+		case m := <-handled:
+			if m.GroupID == "false" {
+				group = append(group, string(m.Body.(jms.Text)))
+			}
+		case <-r.Ctx.Done():
+			t.Fatalf("only %d messages of the group were handled", len(group))
+		}
+	}
+	if !slices.Equal(group, slices.Delete(texts, other, other+1)) {
+		t.Errorf("the group was handled in the order %v", group)
 	}
 }

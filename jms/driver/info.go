@@ -46,9 +46,9 @@ type Info struct {
 	Forgets bool
 
 	// KeepsReturns is set if the broker keeps a returned message for the same [Consumer] until that
-	// closes, and may deliver later ones first. Package jms then keeps a message that
-	// came too late for a prefetch of 0. It also keeps the prefetched messages of a closed durable
-	// subscriber for as long as another can continue on its Consumer.
+	// closes, and may deliver later ones first. Package jms then returns nothing while a
+	// consumer is open, as with [Delivery.Keep]. It also keeps the prefetched messages of a closed
+	// durable subscriber for as long as another can continue on its Consumer.
 	KeepsReturns bool
 
 	// Differences declares the behaviours in the conformance catalogue that this backend
