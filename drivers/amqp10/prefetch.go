@@ -58,6 +58,7 @@ type prefetcher struct {
 	overrun        int               // the bytes kept since then
 	surplus        []uint32          // the ids of the messages that were not kept, to be released
 	released       int               // how many were released, and are not yet redelivered
+	order          resequencer       // of those, on Classic; it stays empty for an eager link
 	pausing        bool              // a pause is due, or running
 	ending         bool              // endCreditLocked is running
 	warned         time.Time
@@ -81,7 +82,7 @@ func (p *prefetcher) arrived(arrivals []adapter.Arrival) {
 	for _, a := range arrivals {
 		size := len(a.Payload) + bufferOverhead
 		p.largest = max(size, p.largest-p.largest/64)
-		if len(p.surplus) > 0 || p.overrun > inFlightBytes {
+		if !p.keepsLocked(a) {
 			p.surplus = append(p.surplus, a.ID)
 			continue
 		}
@@ -97,6 +98,15 @@ func (p *prefetcher) arrived(arrivals []adapter.Arrival) {
 	}
 	p.flushLocked()
 	p.topUpLocked()
+}
+
+// keepsLocked reports whether there is room for a message, and no older one is to come again.
+func (p *prefetcher) keepsLocked(a adapter.Arrival) bool {
+	fits := p.overrun <= inFlightBytes
+	if p.consumer.conn.broker.classic && !p.eager {
+		return p.order.admit(a, fits)
+	}
+	return fits && len(p.surplus) == 0
 }
 
 // takeLocked adds a message to the sink's next batch, unless the consumer has no use for it.
@@ -161,6 +171,9 @@ func (p *prefetcher) topUpLocked() {
 		if fits := max(room/max(p.largest, 1), 1); paced && fits < want {
 			want, refill = fits, fits/2
 		}
+		if awaited := len(p.order.awaited); awaited > 0 { // More credit would bring newer messages among them.
+			want, refill = min(want, awaited), 0
+		}
 		if n := want - p.linkCredit; n > 0 && p.linkCredit <= refill {
 			p.linkCredit = want
 			c.link.Grant(n)
@@ -188,7 +201,7 @@ func (p *prefetcher) pauseLocked(ctx context.Context) error {
 		if !p.consumer.conn.broker.classic {
 			return link.Revoke(ctx)
 		}
-		// Only the end of a drain shows that Classic has sent all that it took for the link.
+		// After a drain Classic has seldom taken more for the link than it has sent.
 		link.Trim()
 		_, err := link.Drain(ctx)
 		return err
@@ -215,6 +228,7 @@ func (p *prefetcher) endCreditLocked(ctx context.Context, endCredit func(context
 	for err == nil && len(p.surplus) > 0 {
 		surplus := p.surplus
 		p.surplus, p.released = nil, p.released+len(surplus)
+		p.order.release()
 		p.mu.Unlock()
 		if err = p.consumer.link.Settle(surplus, adapter.Released); err == nil {
 			err = p.consumer.conn.Ping(ctx) // They must be back before there is new credit.

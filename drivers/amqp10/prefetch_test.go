@@ -57,6 +57,38 @@ func (r *rig) awaitQuiet(conn *jms.Conn, n *network) {
 	}
 }
 
+// The room runs out again and again, while the link still has messages that were released before.
+func TestWhatIsReleasedForLackOfRoomKeepsItsOrder(t *testing.T) {
+	const count, size = 18, 4 * mib
+	onBoth(t, func(r *rig) {
+		queue := r.queue()
+		r.putNumbered(r.Session(r.dial(), jms.AutoAck), queue, 0, count, size)
+		conn, got := r.driverConn(), make(sink, count)
+		s, err := conn.NewSession(r.Ctx, false)
+		r.Check(err)
+		room := func() int {
+			if len(got) > 0 {
+				return 0
+			}
+			return 9 * size
+		}
+		c, err := s.Subscribe(r.Ctx, driver.Source{Destination: driver.Destination{Name: queue.Name()}, Room: room}, got)
+		r.Check(err)
+		for n := int32(0); n < count; {
+			c.Grant(int(count - n))
+			r.Eventually("a delivery", func() bool { return len(got) > 0 })
+			r.Check(c.Drain(r.Ctx))
+			for ; len(got) > 0; n++ {
+				d := <-got
+				if d.Message.Properties["n"] != n {
+					r.Fatalf("got message %v, want %d", d.Message.Properties["n"], n)
+				}
+				r.Check(s.Settle(r.Ctx, driver.Accepted, []driver.Tag{d.Tag}, true))
+			}
+		}
+	})
+}
+
 func TestJumpInSizeStaysWithinMemory(t *testing.T) {
 	const small, large, size = 6000, 120, 900 << 10
 	for _, c := range []struct {

@@ -207,6 +207,10 @@ func (l *Receiver) Revoke(ctx context.Context) error {
 		if err := l.roundTripLocked(ctx); err != nil {
 			return err
 		}
+		if l.partial && l.count == l.limit { // With no credit, the broker stops in the middle of a large message.
+			l.limit++
+			l.writeFlowLocked(false)
+		}
 		if err := l.waitLocked(ctx, l.flushedLocked); err != nil {
 			return err
 		}
