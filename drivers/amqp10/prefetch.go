@@ -230,9 +230,7 @@ func (p *prefetcher) endCreditLocked(ctx context.Context, endCredit func(context
 		p.surplus, p.released = nil, p.released+len(surplus)
 		p.order.release()
 		p.mu.Unlock()
-		if err = p.consumer.link.Settle(surplus, adapter.Released); err == nil {
-			err = p.consumer.conn.Ping(ctx) // They must be back before there is new credit.
-		}
+		err = p.consumer.link.Release(ctx, surplus) // They must be back before there is new credit.
 		p.mu.Lock()
 	}
 	p.linkCredit, p.ending = 0, false

@@ -89,6 +89,29 @@ func TestWhatIsReleasedForLackOfRoomKeepsItsOrder(t *testing.T) {
 	})
 }
 
+// A repeated drain that crosses a message can leave Classic with credit that the driver has not granted.
+func TestClassicWithCreditLeftDoesNotSendWhatIsReleasedStraightBack(t *testing.T) {
+	const count, size, linkCredit = 14, 4 * mib, 6
+	r := on(t, "classic")
+	n := network{edit: func(f *wire.Frame) {
+		if credit := wire.Field[uint32](f.Body, linkCredit); f.Body.Code == wire.Flow && credit > 0 {
+			f.Body.Set(linkCredit, credit+10_000)
+		}
+	}}
+	queue := r.queue()
+	r.putNumbered(r.Session(r.dial(), jms.AutoAck), queue, 0, count, size)
+	conn := r.dial(n.option())
+	consumer := r.Consumer(r.Session(conn, jms.AutoAck), queue, jms.WithPrefetch(count))
+	r.Eventually("every message", func() bool { return n.read.Load() > count*size })
+	for range 200 {
+		r.Check(conn.Ping(r.Ctx))
+		if read := n.read.Load(); read > 4*count*size {
+			t.Fatalf("%d MiB were read for %d, with no receive", read/mib, count*size/mib)
+		}
+	}
+	r.wantNumbered(func() *jms.Message { return r.Receive(consumer) }, 0, count)
+}
+
 func TestJumpInSizeStaysWithinMemory(t *testing.T) {
 	const small, large, size = 6000, 120, 900 << 10
 	for _, c := range []struct {

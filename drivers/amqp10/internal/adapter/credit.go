@@ -233,14 +233,37 @@ func (l *Receiver) Stop(ctx context.Context) error {
 		_, err := l.drainOnceLocked(ctx, &timeout)
 		return err
 	}
-	// A message that crosses the flow frame leaves the broker with negative
-	// credit, which it reads as unsigned: the frame is repeated with the new count.
-	for crossed := l.creditLocked() > 0; crossed && l.err == nil; crossed = l.count != l.limit {
+	if err := l.zeroCreditLocked(ctx); err != nil {
+		return err
+	}
+	return l.waitLocked(ctx, l.idleLocked)
+}
+
+// zeroCreditLocked leaves the broker with no credit. A message that crosses a flow frame can leave
+// it with negative credit, which it reads as unsigned: the frame is then repeated with the new
+// count. It releases the connection's mutex meanwhile.
+func (l *link) zeroCreditLocked(ctx context.Context) error {
+	for l.count != l.limit && l.err == nil {
 		l.limit, l.draining, l.unused = l.count, false, 0
 		l.writeFlowLocked(false)
 		if err := l.roundTripLocked(ctx); err != nil {
 			return err
 		}
 	}
-	return l.waitLocked(ctx, l.idleLocked)
+	return nil
+}
+
+// Release gives messages back once the credit has ended, and returns when the broker has them.
+// Classic would send them straight back if a repeated drain had left it with negative credit.
+func (l *Receiver) Release(ctx context.Context, ids []uint32) error {
+	l.s.c.mu.Lock()
+	err := l.zeroCreditLocked(ctx)
+	l.s.c.mu.Unlock()
+	if err == nil {
+		err = l.Settle(ids, Released)
+	}
+	if err != nil {
+		return err
+	}
+	return l.pacing.RoundTrip(ctx)
 }
