@@ -110,8 +110,8 @@ func (c *Consumer) closedLocked() bool { return c.state.consumer != c }
 // the messages that were only prefetched. Those that the application has seen stay with the
 // session, to be acknowledged, committed or given back as usual. Until then the consumer
 // still occupies a durable or shared subscription: it does not end, and cannot be redefined
-// or unsubscribed, and only this session can open an unshared durable one again. What that
-// one had prefetched may wait in the session meanwhile.
+// or unsubscribed, and only this session can open an unshared durable one again. The
+// subscription's prefetched and given-back messages may wait in the session meanwhile.
 //
 // A listener may close its own consumer, with its own context. If ctx ends first,
 // closing goes on in the background. Closing again does no harm.

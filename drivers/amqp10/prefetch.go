@@ -160,6 +160,7 @@ func (p *prefetcher) topUpLocked() {
 	case p.ended, p.pausing:
 	case p.full && p.linkCredit > 0, len(p.surplus) > 0:
 		p.paced, p.pausing = true, true
+		c.link.Trim() // The pause may have to wait for a drain, which would use all the credit.
 		c.conn.inBackground(p.pause)
 	case !p.full && !p.ending:
 		want, refill, paced := p.consumerCredit, p.consumerCredit, p.paced
@@ -202,7 +203,6 @@ func (p *prefetcher) pauseLocked(ctx context.Context) error {
 			return link.Revoke(ctx)
 		}
 		// After a drain Classic has seldom taken more for the link than it has sent.
-		link.Trim()
 		_, err := link.Drain(ctx)
 		return err
 	})
@@ -260,11 +260,12 @@ func (p *prefetcher) drain(ctx context.Context) (exhausted bool, err error) {
 }
 
 // wantsMore tops the link's credit up, and reports whether the consumer waits for its use.
+// A pause with room left only releases messages that came out of order, and credit follows it.
 func (p *prefetcher) wantsMore() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.topUpLocked()
-	return p.linkCredit > 0 && (p.consumerCredit > 0 || !p.eager)
+	return (p.linkCredit > 0 || p.pausing && !p.full) && (p.consumerCredit > 0 || !p.eager)
 }
 
 func (p *prefetcher) cancelCredit() {
