@@ -155,8 +155,12 @@ func growingQueue(in *incident) {
 	in.wantMissing(in.mistyped)
 
 	in.run("stat", 0).wantRow(t, "audit", "(client", in.clientID+")", "1")
+	// Artemis can delete a topic with its last subscription, so another one stays.
+	other, err := in.session.NewConsumer(t.Context(), in.prices)
+	noError(t, err)
 	in.run("unsubscribe", 0)
 	in.await(in.prices, func(s jms.Stats) bool { return len(s.Subscriptions) == 0 })
+	noError(t, other.Close(t.Context()))
 
 	in.await(in.orders, ready(7))
 	jmsctl(t, "", "stat", in.url, in.orders.String(), "--max-depth", "6").want(t, exitAlert, "7 messages ready")
