@@ -143,10 +143,10 @@ func TestTryReceiveMissesNothing(t *testing.T) {
 		const count = 100
 		conn := r.dial(jms.WithClientID(uniqueName()))
 		s, tx := r.Session(conn, jms.DupsOKAck), r.Session(conn, jms.Transacted)
-		for _, c := range []*jms.Consumer{
-			r.Consumer(s, r.queue(), jms.WithPrefetch(0)),
-			r.Consumer(s, r.topic(), jms.WithPrefetch(0)),
-			r.Consumer(s, r.topic(), jms.WithPrefetch(0), jms.WithDurable("d")),
+		for kind, c := range map[string]*jms.Consumer{
+			"queue":                r.Consumer(s, r.queue(), jms.WithPrefetch(0)),
+			"topic":                r.Consumer(s, r.topic(), jms.WithPrefetch(0)),
+			"durable subscription": r.Consumer(s, r.topic(), jms.WithPrefetch(0), jms.WithDurable("d")),
 		} {
 			for _, batch := range []int{count, 1, 1, 2, 3, 1} {
 				for i := range batch {
@@ -155,7 +155,7 @@ func TestTryReceiveMissesNothing(t *testing.T) {
 				r.Check(tx.Commit(r.Ctx))
 				for i := range batch {
 					if m, err := c.TryReceive(r.Ctx); err != nil || m.Body != jms.Text(strconv.Itoa(i)) {
-						r.Fatalf("%v, message %d of %d: got %v, %v", c.Destination(), i, batch, m, err)
+						r.Fatalf("%s, message %d of %d: got %v, %v", kind, i, batch, m, err)
 					}
 				}
 			}

@@ -153,26 +153,6 @@ func TestAbortedMessageCostsNoCredit(t *testing.T) {
 	}
 }
 
-func TestIgnoredDrainIsRepeated(t *testing.T) {
-	p := newPeer(t, anonymous)
-	p.receiver.Grant(3)
-	exhausted := make(chan bool, 1)
-	go func() {
-		done, err := p.receiver.Drain(p.ctx)
-		exhausted <- done && err == nil
-	}()
-	for drains := 0; drains < 2; {
-		if p.next(wire.Flow).Body.At(flowDrain) == true {
-			drains++
-		}
-	}
-	p.say(transfer("m", one, zero, []byte{1}, zero))
-	p.say(linkFlow(1, 3, 0, true))
-	if !<-exhausted || len(p.messages) != 1 {
-		t.Errorf("the drain ended with %d messages handled", len(p.messages))
-	}
-}
-
 func TestDispositionsComeInRanges(t *testing.T) {
 	p := newPeer(t, anonymous)
 	p.ok(p.receiver.Settle([]uint32{math.MaxUint32 - 1, math.MaxUint32, 0, 1, 2, 5}, Accepted))

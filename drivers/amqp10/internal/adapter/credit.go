@@ -28,7 +28,8 @@ const (
 	firstRepeat = 50 * time.Millisecond
 
 	// staleDrainAnswers is how many answers are not believed after a drain that had none.
-	// One is too few: the drain that a stale answer ends may leave one of its own.
+	// One is too few: the drain that a stale answer ends may leave one of its own. Only answers
+	// count, as any number of messages may come before a stale one.
 	staleDrainAnswers = 3
 
 	// reannounceInterval is how often a stepped link announces its credit again, once it must.
@@ -79,16 +80,25 @@ func (l *link) announceLocked() {
 func (l *Receiver) Drain(ctx context.Context) (exhausted bool, err error) {
 	l.s.c.mu.Lock()
 	defer l.s.c.mu.Unlock()
+	// A message that follows an answer shows that the answer was stale, so the drain that it
+	// ended has left one of its own.
+	answered, refuted := false, false
+	defer func() {
+		if refuted {
+			l.expectLateEndLocked()
+		}
+	}()
 	for timeout := firstRepeat; ; l.announceLocked() {
-		began := time.Now()
+		began, before := time.Now(), l.count
 		if err := l.awaitQuietLocked(ctx); err != nil {
 			return false, err
 		}
 		// A repeat that crosses the answer starts another drain, so they must become rare.
 		timeout = max(timeout, 4*time.Since(began))
 		stale := l.staleAnswers > 0
-		l.staleAnswers = max(l.staleAnswers-1, 0)
 		unused, err := l.drainOnceLocked(ctx, &timeout)
+		refuted = refuted || answered && l.count-before > unused
+		answered = answered || unused > 0
 		switch {
 		case err != nil, unused == 0 && l.unannounced == 0:
 			return false, err
@@ -146,6 +156,7 @@ func (l *link) drainOnceLocked(ctx context.Context, timeout *time.Duration) (unu
 	unused, l.unused, l.draining = l.unused, 0, false
 	if unused > 0 {
 		requests-- // that one was answered
+		l.staleAnswers = max(l.staleAnswers-1, 0)
 	}
 	if requests > 0 {
 		l.expectLateEndLocked()
