@@ -25,7 +25,7 @@ type artemisQueue struct {
 	MessageCount, DeliveringCount, ScheduledCount  int  `json:",string"`
 	ConsumerCount, MaxConsumers                    int  `json:",string"`
 	RingSize, ConsumersBeforeDispatch              int  `json:",string"`
-	Durable, Temporary, InternalQueue              bool `json:",string"`
+	Durable, Temporary, InternalQueue, AutoCreated bool `json:",string"`
 	PurgeOnNoConsumers, AutoDelete, GroupRebalance bool `json:",string"`
 	Enabled                                        string
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -40,16 +41,16 @@ func (l *leftoverCleaner) isTemporary(ctx context.Context, name string) (tempora
 	return temporary, err
 }
 
-// isAbandoned reports whether a temporary queue has ended, and nobody consumes under its name.
+// isAbandoned reports whether a temporary queue has ended, and nobody has created a queue of its
+// name on purpose or consumes from one.
 func (l *leftoverCleaner) isAbandoned(ctx context.Context, name string) (bool, error) {
-	if temporary, err := l.isTemporary(ctx, name); err != nil || temporary {
-		return false, err
-	}
-	var consumers int
-	err := l.manage(ctx, func(ctx context.Context, m *managementClient) error {
-		return unlessMissing(m.call(ctx, &consumers, "queue."+name, "getConsumerCount"))
+	var queues []artemisQueue
+	err := l.manage(ctx, func(ctx context.Context, m *managementClient) (err error) {
+		queues, err = m.queuesOf(ctx, name)
+		return err
 	})
-	return err == nil && consumers == 0, err
+	inUse := func(q artemisQueue) bool { return q.Temporary || !q.AutoCreated || q.ConsumerCount > 0 }
+	return err == nil && !slices.ContainsFunc(queues, inUse), err
 }
 
 // remove deletes what has taken the place of an abandoned queue, and reports the replies in it.

@@ -3,6 +3,7 @@ package amqp10_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -128,33 +129,41 @@ func TestQueueOfAnUncheckedLateReplyIsRemoved(t *testing.T) {
 	}
 }
 
-// A requester that attaches to the old name again, as some do after a reconnection, creates a permanent queue.
-func TestQueueWithAConsumerIsNoLeftover(t *testing.T) {
+func TestQueueInUseIsNoLeftover(t *testing.T) {
 	t.Parallel()
-	r := on(t, "artemis")
-	owner, p := r.dial(), newResponder(r)
-	temporary, err := owner.NewTemporaryQueue(r.Ctx)
-	r.Check(err)
-	successor := r.removed(jms.Queue(temporary.Name()))
-	p.replyUntilUnchecked(temporary)
-	func() {
-		p.held.Lock()
-		defer p.held.Unlock()
-		r.Check(owner.DeleteTemporary(r.Ctx, temporary))
-		r.subscribeBelow(successor)
-		r.Put(r.Session(owner, jms.AutoAck), successor, "awaited")
-	}()
-	r.Check(p.conn.Close(r.Ctx))
-	var messages, consumers int
-	r.manage(&messages, "queue."+successor.Name(), "getMessageCount")
-	r.manage(&consumers, "queue."+successor.Name(), "getConsumerCount")
-	if messages != 1 || consumers != 1 {
-		t.Errorf("the queue has %d messages and %d consumers, want one of each", messages, consumers)
-	}
-	for len(r.events) > 0 {
-		if e := <-r.events; e.Kind == jms.EventReplyDropped {
-			t.Errorf("a reply was reported as dropped: %v", e.Err)
-		}
+	for name, create := range map[string]func(*rig, jms.Destination){
+		// Some requesters do this after a reconnection, which creates a permanent queue.
+		"a consumer attaches to the old name": func(r *rig, q jms.Destination) { r.subscribeBelow(q) },
+		"an operator creates the queue": func(r *rig, q jms.Destination) {
+			r.manage(nil, "broker", "createQueue", fmt.Sprintf(`{"name":%q,"routing-type":"ANYCAST"}`, q.Name()))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := on(t, "artemis")
+			owner, p := r.dial(), newResponder(r)
+			temporary, err := owner.NewTemporaryQueue(r.Ctx)
+			r.Check(err)
+			successor := r.removed(jms.Queue(temporary.Name()))
+			p.replyUntilUnchecked(temporary)
+			func() {
+				p.held.Lock()
+				defer p.held.Unlock()
+				r.Check(owner.DeleteTemporary(r.Ctx, temporary))
+				create(r, successor)
+				r.Put(r.Session(owner, jms.AutoAck), successor, "awaited")
+			}()
+			r.Check(p.conn.Close(r.Ctx))
+			var messages int
+			r.manage(&messages, "queue."+successor.Name(), "getMessageCount")
+			if messages != 1 {
+				t.Errorf("the queue has %d messages, want 1", messages)
+			}
+			for len(r.events) > 0 {
+				if e := <-r.events; e.Kind == jms.EventReplyDropped {
+					t.Errorf("a reply was reported as dropped: %v", e.Err)
+				}
+			}
+		})
 	}
 }
 
