@@ -167,6 +167,36 @@ func TestTryReceiveMissesNothing(t *testing.T) {
 	})
 }
 
+// Once a selector has taken the last message of a low priority, Artemis begins a search there.
+func TestMessageAboveTheBrokersSearch(t *testing.T) {
+	for name, tc := range map[string]struct {
+		receive func(*jms.Consumer, context.Context) (*jms.Message, error)
+		options []jms.ConsumerOption
+	}{
+		"TryReceive":                 {(*jms.Consumer).TryReceive, nil},
+		"TryReceive with prefetch 0": {(*jms.Consumer).TryReceive, []jms.ConsumerOption{jms.WithPrefetch(0)}},
+		"Receive":                    {(*jms.Consumer).Receive, nil},
+		"Receive with prefetch 0":    {(*jms.Consumer).Receive, []jms.ConsumerOption{jms.WithPrefetch(0)}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := on(t, "artemis")
+			queue, s := r.queue(), r.Session(r.dial(), jms.AutoAck)
+			r.Check(s.Send(r.Ctx, queue, drivertest.Text("high"), jms.WithPriority(8)))
+			r.Put(s, queue, "low")
+			low := r.Consumer(s, queue, jms.WithSelector("JMSPriority < 8"))
+			r.Want(low, "low")
+			r.Check(low.Close(r.Ctx))
+			high := r.Consumer(s, queue, append(tc.options, jms.WithSelector("JMSPriority = 8"))...)
+			r.Put(s, queue, "another low")
+			ctx, cancel := context.WithTimeout(r.Ctx, 20*time.Second)
+			defer cancel()
+			if m, err := tc.receive(high, ctx); err != nil || m.Body != jms.Text("high") {
+				r.Fatalf("got %v, %v", m, err)
+			}
+		})
+	}
+}
+
 // Classic loads one page of a queue for each flow frame or acknowledgement.
 func TestLongBacklogWithNoAcknowledgement(t *testing.T) {
 	onBoth(t, func(r *rig) {

@@ -39,6 +39,8 @@ func (c *conn) linkSource(src driver.Source, browse bool) (source adapter.Source
 	}
 	if c.broker.classic {
 		source.Pacing.Step = classicStep
+	} else {
+		source.Pacing.AskTwice = !browse
 	}
 	if src.Shared {
 		source.Capabilities = append(source.Capabilities, c.sharingCapabilities()...)

@@ -15,6 +15,11 @@ type Pacing struct {
 	// added while some remains it takes too many messages for the link, and it
 	// loads only one page of a queue for each flow frame.
 	Step uint32
+
+	// AskTwice repeats a drain that was answered, and announces credit again once the link is
+	// quiet. It is for Artemis, whose search of a queue can begin below the priority of a waiting
+	// message, and end without it. The next search begins at the top.
+	AskTwice bool
 }
 
 func (l *link) stepped() bool { return l.pacing.Step > 0 }
@@ -32,7 +37,8 @@ const (
 	// count, as any number of messages may come before a stale one.
 	staleDrainAnswers = 3
 
-	// reannounceInterval is how often a stepped link announces its credit again, once it must.
+	// reannounceInterval is how long a link waits to announce its credit again. It must be timed,
+	// since a broker that overlooks credit sends nothing.
 	reannounceInterval = 200 * time.Millisecond
 )
 
@@ -57,6 +63,9 @@ func (l *Receiver) Refund() {
 
 // announceLocked tells the broker of as much new credit as it may know of now.
 func (l *link) announceLocked() {
+	if l.pacing.AskTwice {
+		l.startReannouncingLocked()
+	}
 	n := min(l.unannounced, maxCredit-l.creditLocked())
 	if l.stepped() {
 		if n = min(n, l.pacing.Step); l.creditLocked() > 0 {
@@ -95,14 +104,14 @@ func (l *Receiver) Drain(ctx context.Context) (exhausted bool, err error) {
 		}
 		// A repeat that crosses the answer starts another drain, so they must become rare.
 		timeout = max(timeout, 4*time.Since(began))
-		stale := l.staleAnswers > 0
+		doubted := l.staleAnswers > 0 || l.pacing.AskTwice && !answered
 		unused, err := l.drainOnceLocked(ctx, &timeout)
 		refuted = refuted || answered && l.count-before > unused
 		answered = answered || unused > 0
 		switch {
 		case err != nil, unused == 0 && l.unannounced == 0:
 			return false, err
-		case unused > 0 && !stale:
+		case unused > 0 && !doubted:
 			l.unannounced = 0
 			return true, nil
 		}
@@ -167,31 +176,43 @@ func (l *link) drainOnceLocked(ctx context.Context, timeout *time.Duration) (unu
 // expectLateEndLocked prepares for the end of an earlier drain, which may yet come.
 func (l *link) expectLateEndLocked() {
 	l.staleAnswers = staleDrainAnswers
-	if l.stepped() && !l.reannouncing && l.err == nil {
-		l.reannouncing = true
-		l.s.c.tasks.Go(l.reannounceCredit)
+	if l.stepped() {
+		l.startReannouncingLocked()
 	}
 }
 
 func (l *link) idleLocked() bool { return l.creditLocked() == 0 && l.flushedLocked() }
 
-// reannounceCredit repeats the flow frame until the link ends. On Classic the late end of
-// an overtaken drain uses up one credit and sends nothing, so there is no frame to react
-// to.
+func (l *link) startReannouncingLocked() {
+	if !l.reannouncing && l.err == nil {
+		l.reannouncing = true
+		l.s.c.tasks.Go(l.reannounceCredit)
+	}
+}
+
+// reannounceCredit repeats the flow frame. A stepped link does so until it ends: on Classic the
+// late end of an overtaken drain uses up one credit and sends nothing. Any other does so once,
+// after an interval with no message and no new credit.
 func (l *link) reannounceCredit() {
 	c := l.s.c
 	ticker := time.NewTicker(reannounceInterval)
 	defer ticker.Stop()
-	for ended := false; !ended; {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for l.reannouncing && l.err == nil {
+		count, limit := l.count, l.limit
+		c.mu.Unlock()
 		select {
 		case <-ticker.C:
-		case <-c.done:
+		case <-l.done:
 		}
 		c.mu.Lock()
-		if ended = l.err != nil; !ended && !l.draining && l.creditLocked() > 0 {
-			l.writeFlowLocked(false)
+		if l.stepped() || l.count == count && l.limit == limit {
+			if l.err == nil && !l.draining && l.creditLocked() > 0 {
+				l.writeFlowLocked(false)
+			}
+			l.reannouncing = l.stepped()
 		}
-		c.mu.Unlock()
 	}
 }
 
