@@ -21,13 +21,17 @@ type leftoverCleaner struct {
 	permitted bool
 }
 
-// checkPermitted fails unless the user may remove a queue. It tries that on one that does not exist.
+// checkPermitted fails unless the user may list and remove a queue. It tries that on one that does not exist.
 func (l *leftoverCleaner) checkPermitted(ctx context.Context) error {
 	return l.manage(ctx, func(ctx context.Context, m *managementClient) error {
 		if l.permitted {
 			return nil
 		}
-		err := m.destroyUnused(ctx, "polyjms.missing."+rand.Text())
+		missing := "polyjms.missing." + rand.Text()
+		err := m.destroyUnused(ctx, missing)
+		if err == nil {
+			_, err = m.queuesOf(ctx, missing)
+		}
 		l.permitted = err == nil
 		return err
 	})

@@ -40,6 +40,10 @@ const (
 	// reannounceInterval is how long a link waits to announce its credit again. It must be timed,
 	// since a broker that overlooks credit sends nothing.
 	reannounceInterval = 200 * time.Millisecond
+
+	// quietRepeats is how often a quiet link announces its credit again under [Pacing.AskTwice].
+	// One is too few: Artemis merges its search with that of a send, which may begin low again.
+	quietRepeats = 3
 )
 
 // Grant adds n to the credit.
@@ -89,8 +93,9 @@ func (l *link) announceLocked() {
 func (l *Receiver) Drain(ctx context.Context) (exhausted bool, err error) {
 	l.s.c.mu.Lock()
 	defer l.s.c.mu.Unlock()
-	// A message that follows an answer shows that the answer was stale, so the drain that it
-	// ended has left one of its own.
+	l.unused = 0 // what the late answer to a cancelled drain gave up
+	// If a message follows an answer, that may have been stale, and then the drain that it ended
+	// has left one of its own.
 	answered, refuted := false, false
 	defer func() {
 		if refuted {
@@ -104,8 +109,9 @@ func (l *Receiver) Drain(ctx context.Context) (exhausted bool, err error) {
 		}
 		// A repeat that crosses the answer starts another drain, so they must become rare.
 		timeout = max(timeout, 4*time.Since(began))
-		doubted := l.staleAnswers > 0 || l.pacing.AskTwice && !answered
+		doubted := l.staleAnswers > 0
 		unused, err := l.drainOnceLocked(ctx, &timeout)
+		doubted = doubted || l.pacing.AskTwice && !answered && !l.stopping
 		refuted = refuted || answered && l.count-before > unused
 		answered = answered || unused > 0
 		switch {
@@ -191,15 +197,15 @@ func (l *link) startReannouncingLocked() {
 }
 
 // reannounceCredit repeats the flow frame. A stepped link does so until it ends: on Classic the
-// late end of an overtaken drain uses up one credit and sends nothing. Any other does so once,
-// after an interval with no message and no new credit.
+// late end of an overtaken drain uses up one credit and sends nothing. Any other does so after
+// each interval with no message and no new credit, until there have been quietRepeats in a row.
 func (l *link) reannounceCredit() {
 	c := l.s.c
 	ticker := time.NewTicker(reannounceInterval)
 	defer ticker.Stop()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for l.reannouncing && l.err == nil {
+	for quiet := 0; l.err == nil && (l.stepped() || quiet < quietRepeats); {
 		count, limit := l.count, l.limit
 		c.mu.Unlock()
 		select {
@@ -207,20 +213,22 @@ func (l *link) reannounceCredit() {
 		case <-l.done:
 		}
 		c.mu.Lock()
-		if l.stepped() || l.count == count && l.limit == limit {
-			if l.err == nil && !l.draining && l.creditLocked() > 0 {
-				l.writeFlowLocked(false)
-			}
-			l.reannouncing = l.stepped()
+		quiet++
+		if l.count != count || l.limit != limit {
+			quiet = 0
+		}
+		if (l.stepped() || quiet > 0) && l.err == nil && !l.draining && l.creditLocked() > 0 {
+			l.writeFlowLocked(false)
 		}
 	}
+	l.reannouncing = false
 }
 
-// Trim drops the credit that the broker has not been told of.
+// Trim drops the credit that the broker has not been told of, and refunds none until the next grant.
 func (l *Receiver) Trim() {
 	l.s.c.mu.Lock()
 	defer l.s.c.mu.Unlock()
-	l.unannounced = 0
+	l.stopping, l.unannounced = true, 0
 }
 
 // Revoke takes the credit back from Artemis without asking it to use it up. It returns

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/polyjms/polyjms/drivers/amqp10/internal/wire"
 )
@@ -104,4 +106,40 @@ func TestStaleAnswerLeavesAnother(t *testing.T) {
 	for range 2 * staleDrainAnswers {
 		b.drainWithStaleAnswer()
 	}
+}
+
+func TestCancelledDrainLeavesNoAnswer(t *testing.T) {
+	b := newScriptedBroker(t)
+	cancelled, cancel := context.WithCancel(b.ctx)
+	cancel()
+	b.receiver.Grant(1)
+	if _, err := b.receiver.Drain(cancelled); err == nil {
+		t.Fatal("the drain was not cancelled")
+	}
+	b.answer()
+	b.sync()
+	b.drain(b.sendMessage)
+}
+
+func TestQuietLinkStopsAnnouncingItsCredit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPeer(t, anonymous)
+		p.receiver.pacing.AskTwice = true
+		wantFlows := func(after string, want int) {
+			t.Helper()
+			time.Sleep(10 * quietRepeats * reannounceInterval)
+			if got := p.sync(); len(got) != want {
+				t.Errorf("after %s the frames were %x, want %d flow frames", after, got, want)
+			}
+		}
+		p.sync()
+		p.receiver.Grant(5)
+		wantFlows("a grant", 1+quietRepeats)
+		p.say(transfer("m", one, zero, []byte{1}, zero))
+		wantFlows("a message", quietRepeats)
+		p.receiver.Grant(1)
+		p.ok(p.receiver.Revoke(p.ctx))
+		p.sync()
+		wantFlows("the end of the credit", 0)
+	})
 }
