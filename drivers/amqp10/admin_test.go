@@ -96,7 +96,7 @@ func TestArtemisListsWhatApplicationsUse(t *testing.T) {
 	conn, topic, address := r.dial(), r.topic(), uniqueName()
 	first, second := r.removed(jms.Queue(address+"::"+address+"-1")), r.removed(jms.Queue(address+"::"+address+"-2"))
 	for _, q := range []jms.Destination{first, second} {
-		r.manage(nil, "broker", "createQueue", fmt.Sprintf(`{"name":%q,"routing-type":"ANYCAST"}`, q.Name()))
+		r.createQueue(q)
 	}
 	shared := uniqueName()
 	r.subscribeDurably(conn, topic, jms.WithSharedDurable(shared))

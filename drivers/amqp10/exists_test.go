@@ -1,7 +1,6 @@
 package amqp10_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -91,7 +90,7 @@ func TestBrowseFindsAQueueOfAnotherName(t *testing.T) {
 	r := on(t, "artemis")
 	address, s := r.queue(), r.Session(r.dial(), jms.AutoAck)
 	qualified := r.removed(jms.Queue(address.Name() + "::" + uniqueName()))
-	r.manage(nil, "broker", "createQueue", fmt.Sprintf(`{"name":%q,"routing-type":"ANYCAST"}`, qualified.Name()))
+	r.createQueue(qualified)
 	r.Put(s, address, "a")
 	for _, queue := range []jms.Destination{address, qualified} {
 		if count, err := r.browse(s, queue); count != 1 || err != nil {

@@ -3,6 +3,7 @@ package amqp10_test
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -88,6 +89,12 @@ func (r *rig) driverConn() driver.Conn {
 func (r *rig) manage(result any, resource, operation string, args ...any) {
 	r.Helper()
 	r.Check(amqp10.Manage(r.Ctx, r.driverConn(), result, resource, operation, args...))
+}
+
+// createQueue creates a queue on Artemis as an operator does.
+func (r *rig) createQueue(q jms.Destination) {
+	r.Helper()
+	r.manage(nil, "broker", "createQueue", fmt.Sprintf(`{"name":%q,"routing-type":"ANYCAST"}`, q.Name()))
 }
 
 // only wants these messages, and then none.

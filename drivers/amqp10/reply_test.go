@@ -3,7 +3,6 @@ package amqp10_test
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -131,12 +130,13 @@ func TestQueueOfAnUncheckedLateReplyIsRemoved(t *testing.T) {
 
 func TestQueueInUseIsNoLeftover(t *testing.T) {
 	t.Parallel()
-	for name, create := range map[string]func(*rig, jms.Destination){
+	for name, tc := range map[string]struct {
+		create    func(*rig, jms.Destination)
+		consumers int
+	}{
 		// Some requesters do this after a reconnection, which creates a permanent queue.
-		"a consumer attaches to the old name": func(r *rig, q jms.Destination) { r.subscribeBelow(q) },
-		"an operator creates the queue": func(r *rig, q jms.Destination) {
-			r.manage(nil, "broker", "createQueue", fmt.Sprintf(`{"name":%q,"routing-type":"ANYCAST"}`, q.Name()))
-		},
+		"a consumer attaches to the old name": {func(r *rig, q jms.Destination) { r.subscribeBelow(q) }, 1},
+		"an operator creates the queue":       {(*rig).createQueue, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := on(t, "artemis")
@@ -149,14 +149,15 @@ func TestQueueInUseIsNoLeftover(t *testing.T) {
 				p.held.Lock()
 				defer p.held.Unlock()
 				r.Check(owner.DeleteTemporary(r.Ctx, temporary))
-				create(r, successor)
+				tc.create(r, successor)
 				r.Put(r.Session(owner, jms.AutoAck), successor, "awaited")
 			}()
 			r.Check(p.conn.Close(r.Ctx))
-			var messages int
+			var messages, consumers int
 			r.manage(&messages, "queue."+successor.Name(), "getMessageCount")
-			if messages != 1 {
-				t.Errorf("the queue has %d messages, want 1", messages)
+			r.manage(&consumers, "queue."+successor.Name(), "getConsumerCount")
+			if messages != 1 || consumers != tc.consumers {
+				t.Errorf("the queue has %d messages and %d consumers, want 1 and %d", messages, consumers, tc.consumers)
 			}
 			for len(r.events) > 0 {
 				if e := <-r.events; e.Kind == jms.EventReplyDropped {
